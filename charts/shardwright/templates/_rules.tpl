@@ -1,0 +1,58 @@
+{{/* What the operator may do in the namespaces that it manages. */}}
+{{- define "shardwright.rules" -}}
+- apiGroups: [shardwright.dev]
+  resources: [shardedclusters]
+  verbs: [get, list, watch]
+- apiGroups: [shardwright.dev]
+  resources: [shardmoves]
+  verbs: [get, list, watch, create, patch, delete]
+- apiGroups: [shardwright.dev]
+  resources: [shardedclusters/status, shardmoves/status]
+  verbs: [patch]
+# Needed to set blockOwnerDeletion where owner references are enforced.
+- apiGroups: [shardwright.dev]
+  resources: [shardedclusters/finalizers, shardmoves/finalizers]
+  verbs: [update]
+- apiGroups: [apps]
+  resources: [statefulsets]
+  verbs: [get, list, watch, create, patch, delete]
+- apiGroups: [batch]
+  resources: [jobs]
+  verbs: [get, list, watch, create, patch, delete]
+- apiGroups: [policy]
+  resources: [poddisruptionbudgets]
+  verbs: [get, list, create, patch, delete]
+- apiGroups: [""]
+  resources: [services]
+  verbs: [get, list, create, patch, delete]
+# Changing an object's owner references takes the right to delete it.
+- apiGroups: [""]
+  resources: [serviceaccounts]
+  verbs: [get, list, create, patch, delete]
+- apiGroups: [rbac.authorization.k8s.io]
+  resources: [roles, rolebindings]
+  verbs: [get, list, create, patch, delete]
+- apiGroups: [""]
+  resources: [secrets]
+  verbs: [get, create, patch]
+# These two include Patroni's rights: one can grant only what one has.
+- apiGroups: [""]
+  resources: [configmaps]
+  verbs: [get, list, watch, create, patch, update, delete]
+- apiGroups: [""]
+  resources: [pods]
+  verbs: [get, list, watch, patch, update, delete]
+- apiGroups: [""]
+  resources: [persistentvolumeclaims]
+  verbs: [list]
+- apiGroups: ["", events.k8s.io]
+  resources: [events]
+  verbs: [create]
+{{- end }}
+
+{{/* What it may do in its own namespace. */}}
+{{- define "shardwright.leaseRules" -}}
+- apiGroups: [coordination.k8s.io]
+  resources: [leases]
+  verbs: [get, create, update]
+{{- end }}
