@@ -1,0 +1,1 @@
+"""Sharded PostgreSQL on Kubernetes. Applications need only the smart client exported here."""

@@ -1,0 +1,3 @@
+from shardwright.cli import main
+
+main(prog_name="shardwright")

@@ -1,0 +1,143 @@
+-- The steps of a flip, in order. Each begins with its compare-and-set.
+
+CREATE FUNCTION shardwright.lock_tables(bucket integer, mode text) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    tables text := (
+        SELECT string_agg('ONLY ' || c.oid::regclass::text, ', ' ORDER BY c.oid)
+        FROM shardwright.relations(bucket) c WHERE c.relkind IN ('r', 'p')
+    );
+BEGIN
+    IF tables IS NOT NULL THEN
+        EXECUTE format('LOCK TABLE %s IN %s MODE', tables, mode);
+    END IF;
+END $$;
+
+-- Source. Waits out the transactions in the bucket, and keeps new ones out until this one ends.
+CREATE FUNCTION shardwright.shut(bucket integer, at_epoch bigint, mode text) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM pg_advisory_xact_lock(shardwright.gate(), bucket);
+    PERFORM FROM shardwright.buckets b WHERE b.id = bucket AND b.state = 'active' AND b.epoch = at_epoch;
+    PERFORM shardwright.require(FOUND, format('bucket %s is active at epoch %s', bucket, at_epoch));
+    PERFORM shardwright.lock_tables(bucket, mode);
+END $$;
+
+-- Source. LOCK does not take sequences, so each is given to the owner that it already has.
+CREATE FUNCTION shardwright.freeze_sequences(bucket integer) RETURNS jsonb
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    s record;
+    position jsonb;
+    positions jsonb := '{}';
+BEGIN
+    FOR s IN SELECT c.oid::regclass::text AS name, c.relowner::regrole AS owner
+        FROM shardwright.relations(bucket) c WHERE c.relkind = 'S'
+    LOOP
+        EXECUTE format('ALTER SEQUENCE %s OWNER TO %s', s.name, s.owner);
+        EXECUTE format('SELECT jsonb_build_array(last_value, is_called) FROM %s', s.name) INTO position;
+        positions := positions || jsonb_build_object(s.name, position);
+    END LOOP;
+    RETURN positions;
+END $$;
+
+-- Target. The copy is whole, and may be activated by whoever brings the token.
+CREATE FUNCTION shardwright.make_ready(
+    bucket integer, new_epoch bigint, via text, new_token uuid, sequences jsonb, new_details jsonb
+) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    s record;
+BEGIN
+    PERFORM shardwright.hold_link(via, 'streaming');
+    UPDATE shardwright.buckets b SET state = 'ready', epoch = new_epoch
+    WHERE b.id = bucket AND b.link = via AND (
+        b.state = 'ready' AND b.epoch = new_epoch OR b.state IN ('incoming', 'retired') AND b.epoch = new_epoch - 1
+    );
+    PERFORM shardwright.require(FOUND, format('bucket %s follows epoch %s', bucket, new_epoch - 1));
+    INSERT INTO shardwright.handovers VALUES (bucket, new_token, new_details)
+    ON CONFLICT ON CONSTRAINT handovers_pkey DO UPDATE SET token = new_token, details = new_details;
+    FOR s IN SELECT * FROM jsonb_each(sequences) LOOP
+        -- RESTART gives the sequence new storage: that empties old caches, and makes setval transactional.
+        EXECUTE format('ALTER SEQUENCE %s RESTART', s.key);
+        PERFORM setval(s.key::regclass, (s.value ->> 0)::bigint, (s.value ->> 1)::boolean);
+    END LOOP;
+END $$;
+
+-- Source. Committing this is the commit point of the flip.
+CREATE FUNCTION shardwright.retire(
+    bucket integer, new_epoch bigint, via text, new_token uuid, grants jsonb, by_move text
+) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    destination text;
+    stream text;
+BEGIN
+    UPDATE shardwright.links l SET flipped_at = now() WHERE l.id = via RETURNING l.peer INTO destination;
+    stream := shardwright.hold_link(via, 'streaming');
+    PERFORM FROM shardwright.moves m
+    WHERE m.id = by_move AND m.state = 'open' AND NOT m.paused AND m.target = destination FOR SHARE;
+    PERFORM shardwright.require(FOUND, format('move %s is still wanted', by_move));
+    UPDATE shardwright.buckets b SET state = 'retired', epoch = new_epoch, peer = destination
+    WHERE b.id = bucket AND b.link = via AND b.state = 'active' AND b.epoch = new_epoch - 1;
+    PERFORM shardwright.require(FOUND, format('bucket %s is active at epoch %s', bucket, new_epoch - 1));
+    INSERT INTO shardwright.handovers VALUES (bucket, new_token)
+    ON CONFLICT ON CONSTRAINT handovers_pkey DO UPDATE SET token = new_token, details = '{}';
+    PERFORM shardwright.fence(grants);
+    EXECUTE format('ALTER PUBLICATION %I DROP TABLES IN SCHEMA %I', stream, shardwright.schema_name(bucket));
+END $$;
+
+-- Source. Does not ask whether the retirement would survive a failover: the caller must know that.
+CREATE FUNCTION shardwright.unconfirmed_token(bucket integer, at_epoch bigint, target text) RETURNS uuid
+LANGUAGE sql
+RETURN (
+    SELECT h.token FROM shardwright.buckets b JOIN shardwright.handovers h ON h.bucket = b.id
+    WHERE b.id = unconfirmed_token.bucket AND b.state = 'retired' AND b.epoch = at_epoch AND b.peer = target
+);
+
+-- Source, for anyone. NULL unless the bucket has left for this target for good.
+CREATE FUNCTION shardwright.handover_token(bucket integer, at_epoch bigint, target text) RETURNS uuid
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    token uuid := shardwright.unconfirmed_token(bucket, at_epoch, target);
+BEGIN
+    IF token IS NULL THEN
+        RETURN NULL;
+    END IF;
+    RETURN CASE WHEN shardwright.confirmed('1s') THEN token END;
+END $$;
+
+-- Target, for anyone with the token. True if this call activated the bucket; false if it was too late to.
+CREATE FUNCTION shardwright.activate(bucket integer, at_epoch bigint, proof uuid) RETURNS boolean
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET session_replication_role = replica
+SET lock_timeout = '3s' AS $$
+DECLARE
+    flip record;
+    pause_ms numeric;
+BEGIN
+    -- Looking first keeps a late or mistaken caller from queueing at the gate of a bucket in use.
+    FOR second_look IN 0..1 LOOP
+        SELECT b.link, b.peer, h.details INTO flip
+        FROM shardwright.buckets b JOIN shardwright.handovers h ON h.bucket = b.id
+        WHERE b.id = activate.bucket AND b.state = 'ready' AND b.epoch = at_epoch AND h.token = proof;
+        IF NOT FOUND THEN
+            RETURN false;
+        END IF;
+        PERFORM pg_advisory_xact_lock(shardwright.gate(), bucket);
+    END LOOP;
+    UPDATE shardwright.buckets b SET state = 'active', peer = NULL WHERE b.id = activate.bucket;
+    PERFORM shardwright.unfence(flip.details -> 'grants');
+    -- A link that is being closed may have lost its publication, and needs no way back.
+    PERFORM FROM shardwright.links l WHERE l.id = flip.link AND l.state = 'streaming' FOR SHARE;
+    IF FOUND THEN
+        EXECUTE format('ALTER PUBLICATION %I ADD TABLES IN SCHEMA %I',
+            (SELECT shardwright.stream_name(l.id, l.origin) FROM shardwright.links l WHERE l.id = flip.link),
+            shardwright.schema_name(bucket));
+    END IF;
+    pause_ms := round(1000 * extract(epoch FROM clock_timestamp() - (flip.details ->> 'shut_at')::timestamptz), 1);
+    INSERT INTO shardwright.journal (move, reason, message, details)
+    SELECT flip.details ->> 'move', 'BucketMoved',
+        format('Moved bucket %s from %s to %s: %s, verified, paused %s ms',
+            activate.bucket, flip.peer, i.shard, flip.details ->> 'size', round(pause_ms)),
+        jsonb_build_object('bucket', activate.bucket, 'source', flip.peer, 'target', i.shard,
+            'epoch', at_epoch, 'bytes', flip.details -> 'bytes', 'pause_ms', pause_ms)
+    FROM shardwright.identity i;
+    RETURN true;
+END $$;
