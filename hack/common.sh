@@ -1,5 +1,5 @@
 # shellcheck shell=bash disable=SC1091
-# Helpers for the scripts in this directory that fetch programs from Debian.
+# Helpers for the scripts in this directory that fetch programs from Debian and conda-forge.
 
 say() { echo "${0##*/}: $*" >&2; }
 die() { say "$@"; exit 1; }
@@ -47,3 +47,25 @@ apt_from() (
     -o APT::Sandbox::User=root -o Acquire::Languages=none -o Acquire::Retries=3)
   "${apt[@]}" update && "${apt[@]}" "${@:3}"
 )
+
+unpack_program() { # SUITE PACKAGE PROGRAM DIR: takes one program from a Debian package without installing it.
+  rm -rf "$4/apt"
+  apt_from "$4/apt" "$1" download "$2"
+  dpkg-deb --fsys-tarfile "$4"/apt/*.deb | tar -x -C "$4" --strip-components=3 "./usr/bin/$3"
+  rm -rf "$4/apt"
+}
+
+# Installing the package could register binfmt handlers for the whole machine.
+unpack_emulator() { unpack_program bookworm qemu-user-static qemu-x86_64-static "$1"; }
+
+conda_install() { # PREFIX PACKAGE...: from conda-forge, always for x86_64.
+  if command -v micromamba >/dev/null; then
+    micromamba create -q -y -p "$1" --platform linux-64 --override-channels -c conda-forge "${@:2}"
+  else
+    apt_install python3-venv ca-certificates
+    /usr/bin/python3 -m venv --clear "$1.rattler"
+    "$1.rattler/bin/pip" install -q py-rattler==0.30.0
+    "$1.rattler/bin/python" "$(dirname "${BASH_SOURCE[0]}")/conda_install.py" "$@"
+    rm -rf "$1.rattler"
+  fi
+}
