@@ -12,7 +12,7 @@ from shardwright.workloads.objects import (
     secret_variable,
 )
 
-MOVER_USER_ID = 65532
+MOVER_USER_ID = 10001
 _UNLIMITED = 2**31 - 1
 
 

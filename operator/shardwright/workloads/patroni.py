@@ -1,5 +1,6 @@
 """Configuration of Patroni and, through it, of PostgreSQL."""
 
+import shlex
 from typing import Any
 
 from shardwright.spec import ShardedCluster
@@ -13,6 +14,13 @@ LOOP_SECONDS = 3
 
 _CERTIFICATE_FILE = f"{names.TLS_DIRECTORY}/tls.crt"
 _KEY_FILE = f"{names.TLS_DIRECTORY}/tls.key"
+
+# The admin's statements can hold passwords: CREATE SUBSCRIPTION does.
+_UNLOGGED_ADMIN = (
+    f"ALTER ROLE {names.ADMIN_ROLE} SET log_min_error_statement = panic;"
+    f"ALTER ROLE {names.ADMIN_ROLE} SET log_min_duration_statement = -1;"
+    f"ALTER ROLE {names.ADMIN_ROLE} SET log_statement = none"
+)
 
 # spec.postgres.parameters refuses all of these.
 REQUIRED_PARAMETERS: dict[str, int | str] = {
@@ -48,8 +56,6 @@ def postgres_parameters(cluster: ShardedCluster) -> dict[str, int | str]:
         "max_wal_size": f"{min(volume_mb // 8, 16384)}MB",
         "min_wal_size": f"{min(volume_mb // 8, 80)}MB",
         "wal_keep_size": f"{min(volume_mb // 8, 128)}MB",
-        # A failing statement's parameters and text can hold passwords and users' data.
-        "log_min_error_statement": "panic",
     }
     chosen = {name.lower(): value for name, value in postgres.parameters.items()}
     return defaults | chosen | REQUIRED_PARAMETERS
@@ -92,6 +98,7 @@ def static_configuration(cluster: ShardedCluster) -> dict[str, Any]:
         "bootstrap": {
             "dcs": dynamic_configuration(cluster),
             "initdb": [{"encoding": "UTF8"}, {"locale": "C.UTF-8"}, "data-checksums"],
+            "post_bootstrap": shlex.join(["psql", "--no-psqlrc", "--command", _UNLOGGED_ADMIN]),
         },
         "postgresql": {
             "listen": f"*:{names.POSTGRES_PORT}",

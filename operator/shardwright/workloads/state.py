@@ -95,7 +95,7 @@ def read_shard(
     pods: Iterable[Manifest],
     config_maps: Iterable[Manifest],
 ) -> ShardState:
-    """Objects are as the API serves them. Those of other shards among `pods` and `config_maps` are ignored."""
+    """Objects are as the API serves them. Other shards' pods and ConfigMaps are ignored."""
     annotations = {
         item["metadata"]["name"]: item["metadata"].get("annotations") or {} for item in config_maps
     }
