@@ -126,7 +126,10 @@ class Server:
         standby = Server(directory, staging, self.settings).start()
         shutil.rmtree(staging)
         self.set("synchronous_standby_names", "standby")
-        until(lambda: self.query("SELECT true FROM pg_stat_replication WHERE sync_state = 'sync'"), "the standby")
+        until(
+            lambda: self.query("SELECT true FROM pg_stat_replication WHERE sync_state = 'sync'"),
+            "the standby",
+        )
         return standby
 
     def promote(self, port):

@@ -62,6 +62,8 @@ class Ledger(Directory):
     founding_complete: bool
     max_links: int
     stray_slots: list[str]
+    stuck_sessions: list[int]
+    """Pids of movers that have lost their lease, or hold a gate for too long."""
 
 
 def read_ledger(conn: Connection) -> Ledger | None:
@@ -70,9 +72,13 @@ def read_ledger(conn: Connection) -> Ledger | None:
         conn.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY")
         if not scalar(conn, "SELECT EXISTS (SELECT FROM pg_namespace WHERE nspname = 'shardwright')"):
             return None
-        directory = parse_directory(scalar(conn, READ_DIRECTORY))
+        directory = read_directory(conn)
         [server] = conn.cursor(row_factory=dict_row).execute(load_sql("read_server"))
         return Ledger(**vars(directory), moves=read_moves(conn), links=read_links(conn), **server)
+
+
+def read_directory(conn: Connection) -> Directory:
+    return parse_directory(scalar(conn, READ_DIRECTORY))
 
 
 def read_moves(conn: Connection) -> dict[str, Move]:

@@ -13,15 +13,6 @@ BEGIN
     END IF;
 END $$;
 
--- Source. Waits out the transactions in the bucket, and keeps new ones out until this one ends.
-CREATE FUNCTION shardwright.shut(bucket integer, at_epoch bigint, mode text) RETURNS void LANGUAGE plpgsql AS $$
-BEGIN
-    PERFORM pg_advisory_xact_lock(shardwright.gate(), bucket);
-    PERFORM FROM shardwright.buckets b WHERE b.id = bucket AND b.state = 'active' AND b.epoch = at_epoch;
-    PERFORM shardwright.require(FOUND, format('bucket %s is active at epoch %s', bucket, at_epoch));
-    PERFORM shardwright.lock_tables(bucket, mode);
-END $$;
-
 -- Source. LOCK does not take sequences, so each is given to the owner that it already has.
 CREATE FUNCTION shardwright.freeze_sequences(bucket integer) RETURNS jsonb
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
@@ -38,6 +29,19 @@ BEGIN
         positions := positions || jsonb_build_object(s.name, position);
     END LOOP;
     RETURN positions;
+END $$;
+
+-- Source. Waits out the transactions in the bucket, and keeps new ones out until this one ends.
+-- With the strongest lock, the sequences stop too, and their positions are returned.
+CREATE FUNCTION shardwright.shut(bucket integer, at_epoch bigint, mode text) RETURNS jsonb LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM pg_advisory_xact_lock(shardwright.gate(), bucket);
+    PERFORM FROM shardwright.buckets b WHERE b.id = bucket AND b.state = 'active' AND b.epoch = at_epoch;
+    PERFORM shardwright.require(FOUND, format('bucket %s is active at epoch %s', bucket, at_epoch));
+    -- Below the usual deadlock_timeout: in a deadlock with a client that skips the gate, the mover gives way.
+    SET LOCAL lock_timeout = '500ms';
+    PERFORM shardwright.lock_tables(bucket, mode);
+    RETURN CASE WHEN mode = 'ACCESS EXCLUSIVE' THEN shardwright.freeze_sequences(bucket) END;
 END $$;
 
 -- Target. The copy is whole, and may be activated by whoever brings the token.

@@ -1,0 +1,1 @@
+"""Moving buckets between shards: which moves to order, and how a mover carries one out."""

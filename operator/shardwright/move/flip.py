@@ -1,0 +1,223 @@
+"""Verifying one bucket's copy, and making it the owner.
+
+The order keeps one owner whatever dies: the target is durably `ready` before the source retires, and opens
+only with a token that the source gives out once its retirement is durable. Until that commit the source merely
+holds locks, which its own timeouts take away from a mover that stops.
+"""
+
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import psycopg
+from psycopg.types.json import Jsonb
+
+from shardwright.ledger.connection import confirmed
+from shardwright.ledger.state import Move
+from shardwright.move import catalog
+from shardwright.move.checksum import checksum
+from shardwright.move.drain import Stream
+from shardwright.move.errors import Blocked, MoveError, Recopy
+from shardwright.move.link import Link
+from shardwright.move.progress import Progress
+from shardwright.move.sessions import Sessions
+from shardwright.move.sqlcall import pretty_bytes, run
+
+_LOCK_WAIT_ENDED = (
+    psycopg.errors.LockNotAvailable,
+    psycopg.errors.QueryCanceled,
+    psycopg.errors.DeadlockDetected,
+)
+_LARGEST_SLICE = 128 * 2**20
+
+
+class Flipper:
+    """`verify` and `flip` yield the name of each step that they finish. If they raise Blocked, nothing is held."""
+
+    def __init__(
+        self, sessions: Sessions, progress: Progress, move: Move, link: Link, *, copied: bool
+    ) -> None:
+        self._sessions, self._progress, self._move, self._link = sessions, progress, move, link
+        self._source, self._target = sessions.source.main, sessions.target.main
+        self._limits = sessions.limits
+        self._copied = copied
+        self._epochs = dict(zip(move.buckets, move.epochs, strict=True))
+        self._lock_waits: dict[int, float] = {}
+        self.verified: dict[int, int] = {}
+        """The size of each bucket whose copy has matched, on these sessions."""
+        self.forward = Stream(
+            link.outgoing,
+            sessions.source.aside,
+            self._target,
+            f"the stream from {move.source} to {move.target}",
+        )
+        self.back = Stream(
+            link.incoming,
+            self._target,
+            sessions.source.aside,
+            f"the way back from {move.target} to {move.source}",
+        )
+
+    def verify(self, bucket: int) -> Iterator[str]:
+        """Stops the bucket's writers just long enough to open a snapshot of the same moment on each side."""
+        readers = (self._sessions.source.workers[0], self._sessions.target.workers[0])
+        self.forward.require_caught_up()
+        try:
+            with self._holding(bucket):
+                self._shut(bucket, "SHARE")
+                yield "verify-shut"
+                self._drain()
+                for reader in readers:
+                    # The lock keeps out TRUNCATE, which empties a table for older snapshots too.
+                    begin = (
+                        "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL lock_timeout = '200ms'"
+                    )
+                    run(reader, begin + "; SELECT shardwright.lock_tables(%s, 'ACCESS SHARE')", bucket)
+                # Had this session timed out before the snapshots, the rollback would fail.
+                self._source.execute("ROLLBACK")
+            yield "snapshots-opened"
+            size = self._compare_rows(bucket)
+        finally:
+            for reader in readers:
+                if not self._sessions.ended.is_set():
+                    reader.rollback()
+        self.verified[bucket] = size
+        yield "verified"
+
+    def _compare_rows(self, bucket: int) -> int:
+        sides = (self._sessions.source.workers[0], self._sessions.target.workers[0])
+        slice_bytes = min(self._progress.max_bytes_per_second or _LARGEST_SLICE, _LARGEST_SLICE)
+        listed = [catalog.tables(side, [bucket]) for side in sides]
+
+        def sums(_: int, side: int) -> dict[str, tuple[int, int]] | None:
+            def before_slice(size: int) -> None:
+                if self._progress.paused:
+                    raise Blocked("paused")
+                if side == 0:
+                    self._progress.pace(size)
+
+            try:
+                return {t.name: checksum(sides[side], t, slice_bytes, before_slice) for t in listed[side]}
+            except Blocked:
+                return None
+
+        ours, theirs = self._sessions.spread(sums, (0, 1))
+        if ours is None or theirs is None:
+            raise Blocked("The move is paused")
+        for name in sorted(ours.keys() | theirs.keys()):
+            if ours.get(name) != theirs.get(name):
+                counts = [f"{side[name][0]} rows" if name in side else "no table" for side in (ours, theirs)]
+                raise Recopy(
+                    f"the checksum of {name} differs ({counts[0]} on {self._move.source}, "
+                    f"{counts[1]} on {self._move.target})",
+                    "ChecksumMismatch",
+                )
+        return sum(table.bytes for table in listed[0])
+
+    def flip(self, bucket: int) -> Iterator[str]:
+        source, target, link = self._source, self._target, self._link.id
+        size, epoch, token = self.verified[bucket], self._epochs[bucket] + 1, uuid.uuid4()
+        self._require_standbys()
+        self.back.require_caught_up()
+        self.forward.require_caught_up()
+        with self._holding(bucket):
+            self._compare_definitions(bucket)
+            grants = run(source, "SELECT shardwright.grants(%s)", bucket)
+            yield "vacuum-locked"
+            with self._target_gate(bucket) as now:
+                yield "target-gate-taken"
+                sequences = self._shut(bucket, "ACCESS EXCLUSIVE")
+                yield "source-shut"
+                self._drain()
+                yield "drained"
+                details = {"move": self._move.id, "shut_at": now, "grants": grants, "bytes": size}
+                details["size"] = pretty_bytes(size) + ("" if self._copied else " already in place")
+                ready = "SELECT shardwright.make_ready(%s, %s, %s, %s, %s, %s)"
+                run(target, ready, bucket, epoch, link, token, Jsonb(sequences), Jsonb(details))
+                yield "ready"
+                if not confirmed(target, self._limits.drain):
+                    raise Blocked(f"Flips wait for the synchronous standby of {self._move.target}")
+                yield "ready-confirmed"
+                retire = "SELECT shardwright.retire(%s, %s, %s, %s, %s, %s); COMMIT"
+                run(source, retire, bucket, epoch, link, token, Jsonb(grants), self._move.id)
+                yield "retired"
+                proof = run(
+                    source, "SELECT shardwright.handover_token(%s, %s, %s)", bucket, epoch, self._move.target
+                )
+                if proof is None:
+                    raise MoveError(
+                        f"bucket {bucket} waits for the synchronous standby of {self._move.source}"
+                    )
+                yield "retirement-confirmed"
+                run(target, "SELECT shardwright.activate(%s, %s, %s)", bucket, epoch, proof)
+                yield "activated"
+        yield "gate-opened"
+
+    def _require_standbys(self) -> None:
+        for conn, shard in ((self._source, self._move.source), (self._target, self._move.target)):
+            if not confirmed(conn, 1.0):
+                raise Blocked(f"Flips wait for the synchronous standby of {shard}")
+
+    def _compare_definitions(self, bucket: int) -> None:
+        sides = {self._move.source: self._source, self._move.target: self._target}
+        objects = {shard: catalog.definitions(conn, bucket) for shard, conn in sides.items()}
+        if name := catalog.first_difference(*objects.values()):
+            raise Recopy(f"{name} is not defined alike on {' and '.join(sides)}", "SchemaMismatch")
+        for shard, conn in sides.items():
+            at_copy = run(
+                conn, "SELECT digests ->> %s FROM shardwright.links WHERE id = %s", str(bucket), self._link.id
+            )
+            if at_copy != catalog.digest(objects[shard]):
+                raise Recopy(f"a definition in bucket {bucket} has changed on {shard}", "SchemaMismatch")
+
+    @contextmanager
+    def _holding(self, bucket: int) -> Iterator[None]:
+        """A transaction on the source that has made autovacuum yield, and stops no traffic yet."""
+        lock_wait = self._lock_waits.setdefault(bucket, self._limits.first_lock_wait)
+        try:
+            run(
+                self._source,
+                """BEGIN; SET LOCAL idle_in_transaction_session_timeout = %s; SET LOCAL deadlock_timeout = '20ms';
+                SET LOCAL lock_timeout = '500ms'; SELECT shardwright.lock_tables(%s, 'SHARE UPDATE EXCLUSIVE')""",
+                f"{self._limits.hold}s",
+                bucket,
+            )
+            yield
+        except _LOCK_WAIT_ENDED:
+            self._source.rollback()
+            self._lock_waits[bucket] = min(2 * lock_wait, self._limits.longest_lock_wait)
+            raise catalog.blocked_by_oldest(
+                self._source, f"Bucket {bucket} on {self._move.source}", bucket
+            ) from None
+        except Blocked:
+            self._source.rollback()
+            raise
+
+    @contextmanager
+    def _target_gate(self, bucket: int) -> Iterator[str]:
+        """Makes redirected clients wait on the target. Gives the target's time."""
+        idle = f"{self._lock_waits[bucket] + self._limits.hold}s"
+        take = """SET idle_session_timeout = %s; SET LOCAL lock_timeout = '500ms';
+            SELECT pg_advisory_lock(shardwright.gate(), %s); SELECT clock_timestamp()::text"""
+        release = "SELECT pg_advisory_unlock_all(); RESET idle_session_timeout"
+        try:
+            yield run(self._target, take, idle, bucket)
+        except (Blocked, *_LOCK_WAIT_ENDED):
+            run(self._target, release)
+            raise
+        run(self._target, release)
+
+    def _shut(self, bucket: int, mode: str) -> object:
+        """Takes the source's gate and locks the tables. One timeout bounds all these waits together."""
+        return run(
+            self._source,
+            """SET LOCAL statement_timeout = %s; SET LOCAL lock_timeout = 0;
+            SELECT shardwright.shut(%s, %s, %s); SET LOCAL statement_timeout = %s""",
+            f"{self._lock_waits[bucket]}s",
+            *(bucket, self._epochs[bucket], mode),
+            f"{self._limits.hold}s",
+        )
+
+    def _drain(self) -> None:
+        if not self.forward.drain(self._limits.drain):
+            raise Blocked(f"Flips wait for {self.forward.description}, which is catching up")
