@@ -55,12 +55,20 @@ class _Guarded(BaseConnection[Any]):
 
     def _start_query(self) -> PQGen[None]:
         """psycopg calls this before each of a cursor's statements."""
+        self._require_transaction()
+        return super()._start_query()
+
+    def _get_tx_start_command(self) -> bytes:
+        """And this when `conn.transaction()` would begin a transaction, not a savepoint."""
+        self._require_transaction()
+        return super()._get_tx_start_command()
+
+    def _require_transaction(self) -> None:
         if self._baseline and self.status == TransactionStatus.IDLE:
             raise TransactionEndedError(
                 "this connection's transaction is over, so it is in no bucket: use it only inside its block, "
                 "and send no COMMIT or ROLLBACK there"
             )
-        return super()._start_query()
 
     def _refuse_ending(self, method: str) -> None:
         if self._baseline:
@@ -110,7 +118,7 @@ async def send(conn: AnyConnection, script: str, seconds: float | None = ANSWER_
     encoding = conn.info.encoding
     conn.pgconn.send_query(script.encode(encoding))
     try:
-        results = await settle(conn.wait(generators.execute(conn.pgconn), timeout=seconds))
+        results: Any = await settle(conn.wait(generators.execute(conn.pgconn), timeout=seconds))
     except psycopg.errors._WaitTimeout:
         await settle(conn.close())
         raise NoAnswerError(f"no answer within {seconds:.2g} s") from None

@@ -162,7 +162,7 @@ class Pools:
     async def ask(self, shard: str | None, query: sql.Composable) -> str | None:
         """Falls back to a connection of its own, since a full pool must not keep the map from being read."""
         pool = await self.of(shard) if shard else None
-        if pool and not pool.failure:
+        if pool:
             with suppress(PoolTimeout):
                 conn = await pool.take(_BORROW_TIMEOUT)
                 try:
