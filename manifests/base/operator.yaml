@@ -369,8 +369,8 @@ spec:
                 items:
                   properties:
                     type:
-                      description: Available (every bucket is served), Ready (the cluster matches the spec), Reconciling
-                        or Stalled.
+                      description: Available (every bucket is served), Ready (the cluster matches the spec), Reconciling,
+                        Stalled (a person is needed) or Degraded (a primary has no synchronous standby).
                       type: string
                     status:
                       description: Whether the condition holds.
@@ -413,7 +413,7 @@ spec:
                       type: string
                     buckets:
                       default: 0
-                      description: Number of buckets that it serves.
+                      description: Number of buckets that it owns; the last known one while it does not answer.
                       type: integer
                     primary:
                       type: string
@@ -444,7 +444,7 @@ spec:
               plan:
                 properties:
                   id:
-                    description: Identifies the plan.
+                    description: 'A digest of where the buckets end up: the id that `shardwright plan` prints.'
                     type: string
                   buckets:
                     default: 0
@@ -452,7 +452,7 @@ spec:
                     type: integer
                   bytes:
                     default: 0
-                    description: Their size.
+                    description: Size of those that are being moved now.
                     type: integer
                   moves:
                     description: What is left to move, by source and target.
@@ -714,23 +714,18 @@ rules:
   - apiGroups: [shardwright.dev]
     resources: [shardedclusters/status, shardmoves/status]
     verbs: [patch]
-  # Needed to set blockOwnerDeletion where owner references are enforced.
-  - apiGroups: [shardwright.dev]
-    resources: [shardedclusters/finalizers, shardmoves/finalizers]
-    verbs: [update]
   - apiGroups: [apps]
     resources: [statefulsets]
     verbs: [get, list, watch, create, patch, delete]
   - apiGroups: [batch]
     resources: [jobs]
-    verbs: [get, list, watch, create, patch, delete]
+    verbs: [list, watch, create, delete]
   - apiGroups: [policy]
     resources: [poddisruptionbudgets]
     verbs: [get, list, create, patch, delete]
   - apiGroups: [""]
     resources: [services]
-    verbs: [get, list, create, patch, delete]
-  # Changing an object's owner references takes the right to delete it.
+    verbs: [get, list, watch, create, patch, delete]
   - apiGroups: [""]
     resources: [serviceaccounts]
     verbs: [get, list, create, patch, delete]
@@ -740,19 +735,20 @@ rules:
   - apiGroups: [""]
     resources: [secrets]
     verbs: [get, create, patch]
-  # These two include Patroni's rights: one can grant only what one has.
   - apiGroups: [""]
     resources: [configmaps]
-    verbs: [get, list, watch, create, patch, update, delete]
+    verbs: [get, list, watch, create, patch, delete]
+  # Only Patroni patches pods, but one can grant only what one has.
   - apiGroups: [""]
     resources: [pods]
-    verbs: [get, list, watch, patch, update, delete]
+    verbs: [list, watch, patch, delete]
   - apiGroups: [""]
     resources: [persistentvolumeclaims]
     verbs: [list]
-  - apiGroups: ["", events.k8s.io]
+  # Why a pod was refused is told only in Events.
+  - apiGroups: [""]
     resources: [events]
-    verbs: [create]
+    verbs: [list, create]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

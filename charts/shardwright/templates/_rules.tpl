@@ -9,23 +9,18 @@
 - apiGroups: [shardwright.dev]
   resources: [shardedclusters/status, shardmoves/status]
   verbs: [patch]
-# Needed to set blockOwnerDeletion where owner references are enforced.
-- apiGroups: [shardwright.dev]
-  resources: [shardedclusters/finalizers, shardmoves/finalizers]
-  verbs: [update]
 - apiGroups: [apps]
   resources: [statefulsets]
   verbs: [get, list, watch, create, patch, delete]
 - apiGroups: [batch]
   resources: [jobs]
-  verbs: [get, list, watch, create, patch, delete]
+  verbs: [list, watch, create, delete]
 - apiGroups: [policy]
   resources: [poddisruptionbudgets]
   verbs: [get, list, create, patch, delete]
 - apiGroups: [""]
   resources: [services]
-  verbs: [get, list, create, patch, delete]
-# Changing an object's owner references takes the right to delete it.
+  verbs: [get, list, watch, create, patch, delete]
 - apiGroups: [""]
   resources: [serviceaccounts]
   verbs: [get, list, create, patch, delete]
@@ -35,19 +30,20 @@
 - apiGroups: [""]
   resources: [secrets]
   verbs: [get, create, patch]
-# These two include Patroni's rights: one can grant only what one has.
 - apiGroups: [""]
   resources: [configmaps]
-  verbs: [get, list, watch, create, patch, update, delete]
+  verbs: [get, list, watch, create, patch, delete]
+# Only Patroni patches pods, but one can grant only what one has.
 - apiGroups: [""]
   resources: [pods]
-  verbs: [get, list, watch, patch, update, delete]
+  verbs: [list, watch, patch, delete]
 - apiGroups: [""]
   resources: [persistentvolumeclaims]
   verbs: [list]
-- apiGroups: ["", events.k8s.io]
+# Why a pod was refused is told only in Events.
+- apiGroups: [""]
   resources: [events]
-  verbs: [create]
+  verbs: [list, create]
 {{- end }}
 
 {{/* What it may do in its own namespace. */}}

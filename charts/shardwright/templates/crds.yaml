@@ -358,8 +358,8 @@ spec:
                 items:
                   properties:
                     type:
-                      description: Available (every bucket is served), Ready (the cluster matches the spec), Reconciling
-                        or Stalled.
+                      description: Available (every bucket is served), Ready (the cluster matches the spec), Reconciling,
+                        Stalled (a person is needed) or Degraded (a primary has no synchronous standby).
                       type: string
                     status:
                       description: Whether the condition holds.
@@ -402,7 +402,7 @@ spec:
                       type: string
                     buckets:
                       default: 0
-                      description: Number of buckets that it serves.
+                      description: Number of buckets that it owns; the last known one while it does not answer.
                       type: integer
                     primary:
                       type: string
@@ -433,7 +433,7 @@ spec:
               plan:
                 properties:
                   id:
-                    description: Identifies the plan.
+                    description: 'A digest of where the buckets end up: the id that `shardwright plan` prints.'
                     type: string
                   buckets:
                     default: 0
@@ -441,7 +441,7 @@ spec:
                     type: integer
                   bytes:
                     default: 0
-                    description: Their size.
+                    description: Size of those that are being moved now.
                     type: integer
                   moves:
                     description: What is left to move, by source and target.

@@ -24,7 +24,8 @@ MovePhase = Literal[
 
 class Condition(Model):
     type: str
-    """Available (every bucket is served), Ready (the cluster matches the spec), Reconciling or Stalled."""
+    """Available (every bucket is served), Ready (the cluster matches the spec), Reconciling, Stalled
+    (a person is needed) or Degraded (a primary has no synchronous standby)."""
     status: Literal["True", "False", "Unknown"]
     """Whether the condition holds."""
     reason: str
@@ -41,7 +42,7 @@ class ShardStatus(Model):
     name: str
     """Name of the shard, such as main-0."""
     buckets: int = 0
-    """Number of buckets that it serves."""
+    """Number of buckets that it owns; the last known one while it does not answer."""
     primary: str | None = None
     """Pod that is its primary."""
     ready_instances: int = 0
@@ -63,11 +64,11 @@ class PlannedMove(Model):
 
 class PlanStatus(Model):
     id: str
-    """Identifies the plan."""
+    """A digest of where the buckets end up: the id that `shardwright plan` prints."""
     buckets: int = 0
     """Number of buckets left to move."""
     bytes: int = 0
-    """Their size."""
+    """Size of those that are being moved now."""
     moves: list[PlannedMove] = Field(default=[])
     """What is left to move, by source and target."""
 
