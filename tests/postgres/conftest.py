@@ -1,4 +1,5 @@
 import os
+import re
 import shutil
 import subprocess
 import tempfile
@@ -57,7 +58,11 @@ def fleets(template):
             for fleet in made:
                 fleet.close()
             for log in sorted(root.glob("*/*.log")):  # shown only if the test failed
-                print(f"--- {log.name}", *log.read_text(errors="replace").splitlines()[-15:], sep="\n")
+                lines = log.read_text(errors="replace").splitlines()
+                complaints = [
+                    line for line in lines if re.search("ERROR|FATAL|PANIC", line) and "MOVED" not in line
+                ]
+                print(f"--- {log.name}", *complaints[-8:], sep="\n")
 
 
 @pytest.fixture

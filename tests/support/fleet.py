@@ -83,6 +83,11 @@ class Fleet:
         if new_standby:
             self.add_standby(name)
 
+    def lose_standby(self, name):
+        """As Patroni would: the primary goes on alone."""
+        self.standbys.pop(name).stop()
+        self.primaries[name].set("synchronous_standby_names", "")
+
     def conninfo(self, name, user="postgres"):
         return conninfo(self.primaries[name].port, user)
 

@@ -57,6 +57,18 @@ def journal(fleet, reason):
     ]
 
 
+def moves(fleet, state="open"):
+    return [
+        m for ledger in fleet.survey().ledgers.values() for m in ledger.moves.values() if m.state == state
+    ]
+
+
+def wait_for_blocker(fleet, text):
+    until(
+        lambda: any(text in (m.blocker or "") for m in moves(fleet)), f"a move to say {text!r}", interval=0.1
+    )
+
+
 def close_way_back(fleet):
     """Lets every rollback window end, and leaves the buckets where they are."""
     for link, ends in links(fleet).items():
@@ -92,13 +104,22 @@ def assert_tidy(fleet):
 
 
 class Operator:
-    def __init__(self, fleet):
+    def __init__(self, fleet, runs_movers=True):
         self.fleet = fleet
+        self.runs_movers = runs_movers
         self.movers = {}
         self.steps = []
 
+    def decide(self, shards, **policy):
+        return schedule(self.fleet.survey(), Policy(shard_names(shards), **policy))
+
     def reconcile(self, shards, **policy):
         """One pass. Gives its schedule if there was nothing to do or wait for."""
+        idle = not moves(self.fleet)
+        decided = self.reconcile_once(shards, **policy)
+        return decided if idle and decided.plan and not (decided.plan.transfers or decided.actions) else None
+
+    def reconcile_once(self, shards, **policy):
         survey = self.fleet.survey()
         decided = schedule(survey, Policy(shard_names(shards), **policy))
         for action in decided.actions:
@@ -108,12 +129,13 @@ class Operator:
                 raise
             except (MoveError, psycopg.Error) as error:
                 print(f"{action}: {error}")
-        moves = [m for ledger in survey.ledgers.values() for m in ledger.moves.values() if m.state == "open"]
-        for open_move in moves:
-            if open_move.id not in self.movers:
+        ordered = [
+            m for ledger in survey.ledgers.values() for m in ledger.moves.values() if m.state == "open"
+        ]
+        for open_move in ordered:
+            if self.runs_movers and open_move.id not in self.movers:
                 self._start(open_move)
-        settled = decided.plan and not (decided.plan.transfers or decided.actions or moves)
-        return decided if settled else None
+        return decided
 
     def _start(self, open_move):
         conninfos = self.fleet.conninfo(open_move.source), self.fleet.conninfo(open_move.target)

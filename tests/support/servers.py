@@ -85,6 +85,7 @@ class Server:
         self.port = free_port()
         self.settings = SETTINGS | (settings or {})
         self.process = None
+        self._frozen = []
 
     def start(self):
         options = [f"--{name}={value}" for name, value in (self.settings | {"port": self.port}).items()]
@@ -105,6 +106,8 @@ class Server:
         """By default at once, as in a crash."""
         if self.process:
             self.process.send_signal(how)
+            while self._frozen:
+                os.kill(self._frozen.pop(), signal.SIGKILL)
             self.process.wait(60)
             self.process = None
 
@@ -117,6 +120,18 @@ class Server:
         self.query(psycopg.sql.SQL("ALTER SYSTEM SET {} = {}").format(psycopg.sql.Identifier(name), value))
         self.query("SELECT pg_reload_conf()")
         until(lambda: self.query("SELECT current_setting(%s)", [name]) == [(value,)], f"{name} = {value}")
+
+    def starve_standby(self):
+        """Nothing more reaches the standby, and neither server knows."""
+        [(sender,)] = until(
+            lambda: self.query("SELECT pid FROM pg_stat_replication WHERE sync_state = 'sync'")
+        )
+        os.kill(sender, signal.SIGSTOP)
+        self._frozen.append(sender)
+
+    def feed_standby(self):
+        while self._frozen:
+            os.kill(self._frozen.pop(), signal.SIGCONT)
 
     def add_standby(self, directory):
         """Starts a copy of this server as its synchronous standby."""

@@ -69,7 +69,7 @@ def require_movable(conn: Connection, buckets: Sequence[int]) -> None:
 def _incomparable(conn: Connection, table: str) -> str | None:
     try:
         with conn.transaction():
-            conn.execute(sql.SQL("EXPLAIN SELECT DISTINCT * FROM ONLY {}").format(sql.SQL(table)))
+            conn.execute(sql.SQL("EXPLAIN SELECT DISTINCT 1, * FROM ONLY {}").format(sql.SQL(table)))
     except psycopg.errors.UndefinedFunction as error:
         return f"PostgreSQL {describe(error)}"
     return None

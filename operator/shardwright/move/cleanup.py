@@ -4,7 +4,8 @@ Anyone may do this at any time, and more than once. Marking both ends as closing
 no flip over the link can reach its commit point.
 """
 
-from collections.abc import Callable, Mapping
+import logging
+from collections.abc import Callable, Iterator, Mapping
 
 from psycopg import sql
 
@@ -16,6 +17,8 @@ from shardwright.move.errors import MoveError
 from shardwright.move.link import Link
 from shardwright.move.sessions import end_other_attempts
 from shardwright.move.sqlcall import query, run, run_on
+
+log = logging.getLogger(__name__)
 
 IsAlone = Callable[[str], bool]
 """Whether, right now, Patroni would promote none of a shard's standbys."""
@@ -49,13 +52,22 @@ def may_drop(copy: BucketRow, other: BucketRow | None) -> bool:
 
 def close_link(link: str, conns: Mapping[str, Connection], is_alone: IsAlone | None = None) -> None:
     """`conns` holds the link's two shards by name. Given one, this only stops that shard's streams."""
+    for step in closing_steps(link, conns, is_alone):
+        log.debug("link %s: %s", link, step)
+
+
+def closing_steps(
+    link: str, conns: Mapping[str, Connection], is_alone: IsAlone | None = None
+) -> Iterator[str]:
     for conn in conns.values():
         _mark_closing(conn, link)
+    yield "marked-closing"
     streams = (Link(link).outgoing, Link(link).incoming)
     for drop in (_drop_subscription, drop_slot, _drop_publication):
         for conn in conns.values():
             for stream in streams:
                 drop(conn, stream)
+    yield "streams-dropped"
     if len(conns) == 1:
         return
     for handover in map_of(map(read_directory, conns.values())).handovers.values():
@@ -63,6 +75,7 @@ def close_link(link: str, conns: Mapping[str, Connection], is_alone: IsAlone | N
     first, second = conns.values()
     _drop_copies(first, second, link, is_alone)
     _drop_copies(second, first, link, is_alone)
+    yield "copies-dropped"
     for conn in conns.values():
         with conn.transaction():
             conn.execute(

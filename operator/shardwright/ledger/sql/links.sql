@@ -40,10 +40,12 @@ BEGIN
     -- A temporary view could reach a retired copy without passing its schema's privileges.
     IF TG_EVENT = 'sql_drop' THEN
         SELECT array_agg(coalesce(CASE object_type WHEN 'schema' THEN object_name END, schema_name, ''))
-        INTO schemas FROM pg_event_trigger_dropped_objects() WHERE original AND NOT is_temporary;
+        INTO schemas FROM pg_event_trigger_dropped_objects()
+        WHERE original AND NOT is_temporary AND object_type <> 'subscription';
     ELSE
         SELECT array_agg(coalesce(schema_name, '')) INTO schemas FROM pg_event_trigger_ddl_commands()
-        WHERE schema_name IS DISTINCT FROM 'pg_temp' OR object_type NOT IN ('table', 'index', 'sequence');
+        WHERE object_type <> 'subscription'
+            AND (schema_name IS DISTINCT FROM 'pg_temp' OR object_type NOT IN ('table', 'index', 'sequence'));
     END IF;
     IF schemas IS NULL THEN
         RETURN;
