@@ -2,6 +2,7 @@
 
 import signal
 
+import psycopg
 import pytest
 
 from shardwright import Cluster
@@ -124,7 +125,7 @@ def test_a_retirement_that_the_standby_lacks_activates_nothing(fleet):
     fleet.primaries["main-0"].set("synchronous_standby_names", "")  # which releases synchronous commits
     for action in (HANDOVER, CloseLink(*links(fleet), ["main-0", "main-1"], "a test")):
         with pytest.raises(MoveError, match="synchronous standby of main-0"):
-            steward.carry_out(action, fleet.conninfos, is_alone=lambda _: False)
+            steward.carry_out(action, fleet.conninfos, is_alone=lambda *_: False)
     fleet.fail_over("main-0")
     assert (state(fleet, "main-0"), state(fleet, "main-1")) == ("active", "ready")
     fleet.in_buckets(ADD, [1])
@@ -134,8 +135,20 @@ def test_a_retirement_that_the_standby_lacks_activates_nothing(fleet):
 
 def test_a_source_that_patroni_has_left_alone_can_still_hand_over(fleet):
     retire_behind_the_standbys_back(fleet)
-    steward.carry_out(HANDOVER, fleet.conninfos, is_alone=lambda shard: shard == "main-0")
+    steward.carry_out(HANDOVER, fleet.conninfos, is_alone=lambda *leader: leader == ("main-0", "127.0.0.1"))
     assert state(fleet, "main-1") == "active"
+
+
+def test_a_standby_that_has_just_been_promoted_does_not_vouch_for_its_old_primary(fleet):
+    retire_behind_the_standbys_back(fleet)
+
+    def alone_after_a_failover(shard, _address):
+        fleet.fail_over(shard, new_standby=False)
+        return True
+
+    with pytest.raises(psycopg.OperationalError):
+        steward.carry_out(HANDOVER, fleet.conninfos, alone_after_a_failover)
+    assert (state(fleet, "main-0"), state(fleet, "main-1")) == ("active", "ready")
 
 
 def test_a_stuck_subscriber_does_not_keep_the_source_from_shutting_down(fleet):

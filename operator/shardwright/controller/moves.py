@@ -52,8 +52,8 @@ async def steer(
     run.findings.schedule = due = schedule(survey, policy)
     loop = asyncio.get_running_loop()
 
-    def is_alone(shard: str) -> bool:
-        return asyncio.run_coroutine_threadsafe(servers.is_alone(run, shard), loop).result()
+    def is_alone(shard: str, address: str) -> bool:
+        return asyncio.run_coroutine_threadsafe(servers.is_alone(run, shard, address), loop).result()
 
     conninfos = databases.conninfos(survey.ledgers)
     for action in due.actions:

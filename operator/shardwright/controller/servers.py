@@ -136,15 +136,17 @@ async def report_refused_pods(run: Pass, owner: Manifest) -> None:
         run.findings.stall("Rejected", f"Kubernetes refuses a pod: {latest['message']}")
 
 
-async def is_alone(run: Pass, shard: str) -> bool:
-    """Whether the shard has a leader that no standby may replace, as Patroni's records stand now."""
+async def is_alone(run: Pass, shard: str, address: str) -> bool:
+    """Whether the shard's leader is at this address and no standby may replace it, as Patroni's records stand now."""
     stores = names.patroni_config_maps(run.cluster, shard)
     found = [
         await run.kube.get(kube.CONFIG_MAP, run.cluster.namespace, n) for n in (stores.sync, stores.leader)
     ]
     state = read_shard(run.cluster, shard, None, [], filter(None, found))
+    leader = run.objects[kube.POD].get(state.lock_holder or "", {})
+    is_there = {"ip": address} in leader.get("status", {}).get("podIPs", [])
     # Until the record names the leader, Patroni may still promote any standby.
-    return state.lock_holder is not None and state.last_leader == state.lock_holder and not state.promotable
+    return is_there and state.last_leader == state.lock_holder and not state.promotable
 
 
 def _shard_of(item: Manifest) -> str | None:

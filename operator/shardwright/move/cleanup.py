@@ -20,8 +20,16 @@ from shardwright.move.sqlcall import query, run, run_on
 
 log = logging.getLogger(__name__)
 
-IsAlone = Callable[[str], bool]
-"""Whether, right now, Patroni would promote none of a shard's standbys."""
+IsAlone = Callable[[str, str], bool]
+"""Whether, right now, a shard's leader is the server at this address, and no standby of it could be promoted."""
+
+
+def _stands_alone(conn: Connection, shard: str, is_alone: IsAlone | None) -> bool:
+    """Whether all that this session has seen will last, since a standby must receive it to become promotable."""
+    if is_alone is None or not is_alone(shard, scalar(conn, "SELECT host(inet_server_addr())")):
+        return False
+    # A server that has just been promoted is alone too. Had there been a failover, this session would be dead.
+    return not scalar(conn, "SELECT pg_is_in_recovery()")
 
 
 def finish_handover(
@@ -30,10 +38,9 @@ def finish_handover(
     """Activates a bucket whose flip has passed its commit point."""
     flip = (handover.bucket, handover.epoch, handover.target)
     token = run(source, "SELECT shardwright.handover_token(%s, %s, %s)", *flip)
-    if token is None and is_alone:
+    if token is None:
         seen = run(source, "SELECT shardwright.unconfirmed_token(%s, %s, %s)", *flip)
-        # Asked after seeing the commit: any standby that becomes promotable later must first receive it.
-        token = seen if seen and is_alone(handover.source) else None
+        token = seen if seen and _stands_alone(source, handover.source, is_alone) else None
     if token is None:
         raise MoveError(f"bucket {handover.bucket} waits for the synchronous standby of {handover.source}")
     run(target, "SELECT shardwright.activate(%s, %s, %s)", handover.bucket, handover.epoch, token)
@@ -138,6 +145,6 @@ def _drop_copies(holder: Connection, owner: Connection, link: str, is_alone: IsA
 
 def _read_durably(conn: Connection, is_alone: IsAlone | None) -> Directory:
     directory = read_directory(conn)
-    if not (confirmed(conn, 1) or (is_alone and is_alone(directory.shard))):
+    if not (confirmed(conn, 1) or _stands_alone(conn, directory.shard, is_alone)):
         raise MoveError(f"cleaning up waits for the synchronous standby of {directory.shard}")
     return directory
