@@ -86,8 +86,9 @@ def _runs(migration: Migration, skip: int, key: KeySpec) -> list[tuple[Scope, tu
             check_key_kept(statement.sql, key.column)
         except UnsupportedError as error:
             raise refusal(migration.name, statement.line, str(error)) from None
-    runs = [(scope, tuple(each for _, each in run)) for scope, run in groupby(script, lambda pair: pair[0])]
-    return runs or [("public", ())]
+    if not script:
+        return [("public", ())]
+    return [(scope, tuple(each for _, each in run)) for scope, run in groupby(script, lambda pair: pair[0])]
 
 
 def _in_order(migrations: Iterable[Migration]) -> dict[str, Migration]:

@@ -64,7 +64,8 @@ def migrate(conninfos: Mapping[str, str], migrations: Iterable[Migration]) -> Mi
         with talking_to(HOME_SHARD):
             rehearsed = rehearse(conninfos[HOME_SHARD], key, plan, before.applied)
 
-        steps, finished = list(before.steps), []
+        steps = list(before.steps)
+        finished: list[str] = []
 
         def outcome() -> Migrated:
             warnings = (warning for file in finished for warning in rehearsed.warnings.get(file, ()))

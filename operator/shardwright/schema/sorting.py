@@ -116,7 +116,7 @@ def _is_ceremony(tree: Any) -> bool:
         case pg.CreateSchemaStmt():
             return tree.schemaname == "public" and not tree.schema_elts
         case pg.CommentStmt():
-            return tree.objtype == pg.OBJECT_SCHEMA and tree.object.string.sval == "public"
+            return bool(tree.objtype == pg.OBJECT_SCHEMA and tree.object.string.sval == "public")
     return isinstance(tree, pg.AlterOwnerStmt | pg.ConstraintsSetStmt)
 
 

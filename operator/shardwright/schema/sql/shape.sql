@@ -33,7 +33,9 @@ FROM relations JOIN pg_sequence ON seqrelid = oid
 
 UNION ALL SELECT 1, format('column %%s.%%I %%s %%s', name, attname, format_type(atttypid, atttypmod), (
     position, attcollation::regcollation, attidentity, attgenerated, attstorage, attcompression, attstattarget,
-    attoptions, CASE WHEN attgenerated <> '' THEN expression END
+    CASE WHEN attgenerated <> '' THEN expression END,
+    -- Only the options that a file can set: some servers add one of their own, which differs on every run.
+    ARRAY(SELECT option FROM unnest(attoptions) option WHERE starts_with(option, 'n_distinct') ORDER BY option)
 )), NULL
 FROM columns
 
