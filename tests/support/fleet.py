@@ -1,7 +1,9 @@
 """A cluster of plain servers, set up as the operator would set up its shards."""
 
+import re
 import shutil
 import uuid
+from contextlib import contextmanager
 from itertools import count
 
 import psycopg
@@ -13,7 +15,7 @@ from shardwright.ledger.directory import Shard
 from shardwright.ledger.founding import found
 from shardwright.ledger.install import install, set_shards
 from shardwright.ledger.survey import take_survey
-from tests.support.servers import PASSWORDS, Server, conninfo
+from tests.support.servers import PASSWORDS, Server, conninfo, give_to_server, server_directory
 
 
 class Fleet:
@@ -134,3 +136,34 @@ class Fleet:
     def close(self):
         for server in [*self.standbys.values(), *self.primaries.values()]:
             server.stop()
+
+
+@contextmanager
+def fleets(template, shows_logs=True):
+    """Gives a function that makes fleets, and ends them all afterwards."""
+    made = []
+
+    def make(shards=2, buckets=4, owners=None, **options):
+        """Bucket n has remainder n, and starts on shard n modulo `owners`. With no buckets, none is founded."""
+        directory = root / str(len(made))
+        directory.mkdir()
+        give_to_server(directory)
+        fleet = Fleet(directory, template, **options)
+        made.append(fleet)
+        fleet.grow(shards)
+        if buckets:
+            fleet.found([f"main-{bucket % (owners or shards)}" for bucket in range(buckets)])
+        return fleet
+
+    with server_directory() as root:
+        try:
+            yield make
+        finally:
+            for fleet in made:
+                fleet.close()
+            for log in sorted(root.glob("*/*.log")) if shows_logs else ():  # pytest shows them on failure
+                lines = log.read_text(errors="replace").splitlines()
+                complaints = [
+                    line for line in lines if re.search("ERROR|FATAL|PANIC", line) and "MOVED" not in line
+                ]
+                print(f"--- {log.name}", *complaints[-8:], sep="\n")

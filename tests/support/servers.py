@@ -1,10 +1,14 @@
 """Plain PostgreSQL servers on loopback, each in a directory of its own."""
 
 import os
+import random
 import shutil
 import signal
 import socket
 import subprocess
+import tempfile
+from collections import deque
+from contextlib import contextmanager
 from pathlib import Path
 
 import psycopg
@@ -60,16 +64,37 @@ def initdb(directory):
     run_as_server(bin_dir() / "initdb", "-D", directory, f"--pwfile={password_file}", *options)
 
 
-_handed_out = set()
+@contextmanager
+def server_directory():
+    """Not under pytest's own temporary directory, which the server's user cannot enter."""
+    directory = Path(tempfile.mkdtemp(prefix="shardwright-"))
+    give_to_server(directory)
+    try:
+        yield directory
+    finally:
+        shutil.rmtree(directory, ignore_errors=True)
+
+
+@contextmanager
+def server_template():
+    """A new data directory, for servers to copy."""
+    os.environ["PATH"] = f"{bin_dir()}{os.pathsep}{os.environ['PATH']}"  # movers need this version's pg_dump
+    with server_directory() as directory:
+        initdb(directory / "template")
+        yield directory / "template"
+
+
+_handed_out = deque(maxlen=500)
 
 
 def free_port():
     """Below the kernel's range for outgoing connections, so that none takes it while its server restarts."""
+    worker = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
     while True:
-        port = 10_000 + int.from_bytes(os.urandom(2)) % 22_000
+        port = random.SystemRandom().randrange(10_000 + worker % 16, 32_000, 16)  # no two workers meet
         with socket.socket() as probe:
             if port not in _handed_out and probe.connect_ex(("127.0.0.1", port)):
-                _handed_out.add(port)
+                _handed_out.append(port)
                 return port
 
 
