@@ -13,7 +13,7 @@ ARGS ?=
 # The PostgreSQL major version for test-postgres; by default, the newest one installed.
 PG ?=
 
-.PHONY: help demo test lint test-unit test-packaging test-postgres test-e2e \
+.PHONY: help demo test lint test-unit test-model test-packaging test-postgres test-e2e \
 	up down images venv format generate lock
 
 help: ## List the targets
@@ -22,7 +22,7 @@ help: ## List the targets
 demo: venv up ## Take a live cluster from 2 shards to 4, and check every write
 	@hack/cluster run $(BIN)/python -m hack.demo
 
-test: lint test-unit test-packaging test-postgres test-e2e ## Run every check, installing what is missing
+test: lint test-unit test-model test-packaging test-postgres test-e2e ## Run every check, installing what is missing
 
 lint: venv ## Check style, types, import layers and generated files
 	$(BIN)/ruff check
@@ -33,6 +33,10 @@ lint: venv ## Check style, types, import layers and generated files
 
 test-unit: venv ## Run the tests that need no server
 	$(BIN)/pytest tests/unit $(ARGS)
+
+test-model: venv ## Check the model of a move with spin (SHARDWRIGHT_SOAK=1 adds larger searches)
+	hash spin gcc 2>/dev/null || { . hack/common.sh; apt_install spin gcc libc6-dev; }
+	$(BIN)/pytest tests/model $(ARGS)
 
 test-packaging: venv ## Test the wheel, the chart and the manifests
 	hack/cluster install
