@@ -4,7 +4,7 @@ from typing import Any
 
 import psycopg
 from psycopg import sql
-from psycopg.abc import Params, Query
+from psycopg.abc import Params, QueryNoTemplate
 
 Connection = psycopg.Connection[tuple[Any, ...]]
 
@@ -56,7 +56,11 @@ def connect(
         f"-c {setting}=" + value.replace(" ", r"\ ")
         for setting, value in (_SETTINGS | (settings or {})).items()
     )
-    defaults = {"target_session_attrs": "primary", "client_encoding": "UTF8", "tcp_user_timeout": 30_000}
+    defaults: dict[str, Any] = {
+        "target_session_attrs": "primary",
+        "client_encoding": "UTF8",
+        "tcp_user_timeout": 30_000,
+    }
     return psycopg.connect(
         conninfo,
         autocommit=True,
@@ -66,7 +70,7 @@ def connect(
     )
 
 
-def scalar(conn: Connection, query: Query, params: Params | None = None) -> Any:
+def scalar(conn: Connection, query: QueryNoTemplate, params: Params | None = None) -> Any:
     """The first column of the first row, or None if there is no row."""
     row = conn.execute(query, params).fetchone()
     return row[0] if row else None
