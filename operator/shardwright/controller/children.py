@@ -8,8 +8,7 @@ from shardwright.controller.context import Pass
 from shardwright.controller.kube import ApiError, Kind, is_terminating, label_of, name_of
 from shardwright.workloads import Manifest, names
 
-# In the order of deletion. The StatefulSet is last, so that a removal which is cut short is taken up again.
-SHARD_KINDS = (kube.SERVICE, kube.BUDGET, kube.ROLE_BINDING, kube.ROLE, kube.ACCOUNT, kube.STATEFUL_SET)
+SHARD_KINDS = (kube.STATEFUL_SET, kube.SERVICE, kube.BUDGET, kube.ROLE_BINDING, kube.ROLE, kube.ACCOUNT)
 _OBSERVED = (*SHARD_KINDS, kube.CONFIG_MAP, kube.POD, kube.JOB)
 _BY_NAME = {kind.name: kind for kind in (*_OBSERVED, kube.MOVE)}
 
@@ -17,9 +16,9 @@ _BY_NAME = {kind.name: kind for kind in (*_OBSERVED, kube.MOVE)}
 async def observe(run: Pass) -> None:
     namespace, selector = run.cluster.namespace, f"{names.CLUSTER_LABEL}={run.cluster.name}"
     found = await asyncio.gather(
-        *(run.kube.list(kind, namespace, labelSelector=selector) for kind in _OBSERVED),
+        *(run.kube.cached_list(kind, namespace, labelSelector=selector) for kind in _OBSERVED),
         # Those that someone else made have no label.
-        run.kube.list(kube.MOVE, namespace),
+        run.kube.cached_list(kube.MOVE, namespace),
     )
     run.objects = dict(zip((*_OBSERVED, kube.MOVE), found, strict=True))
     for kind, name in list(run.memory.applied):

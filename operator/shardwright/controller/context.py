@@ -11,6 +11,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple, ParamSpec, TypeVar
 
+from shardwright.controller.cache import Cache
 from shardwright.controller.findings import Findings
 from shardwright.controller.kube import Kind, Kube
 from shardwright.schema import Migration, SchemaError
@@ -44,12 +45,14 @@ class MigrationFailure(NamedTuple):
 class Memory:
     """Kept for as long as one resource exists. Losing it costs some repeated work, and nothing else."""
 
-    def __init__(self, uid: str, wake: Callable[[], None]) -> None:
+    def __init__(self, uid: str, cache: Cache, wake: Callable[[], None]) -> None:
         self.uid = uid
+        self.cache = cache
         self.wake = wake
         self.applied: dict[tuple[Kind, str], tuple[Manifest, Manifest]] = {}
         """The manifest last applied to each child, and the content that this gave it."""
         self.primaries: dict[str, str] = {}
+        self.visited_standbys: set[tuple[str, int | None]] = set()
         self.tasks: dict[str, asyncio.Task[Any]] = {}
         self.failed_migration: MigrationFailure | None = None
         self.applying_first_schema = False
@@ -76,6 +79,9 @@ class Memory:
         """How long every pass has asked about this symptom."""
         now = time.monotonic()
         return now - self._seen_now.setdefault(symptom, self._first_seen.get(symptom, now))
+
+    def had(self, symptom: Hashable) -> bool:
+        return symptom in self._first_seen
 
     def begin_pass(self) -> None:
         self._first_seen, self._seen_now = self._seen_now, {}

@@ -39,7 +39,9 @@ async def ensure(run: Pass, shards: Iterable[str]) -> Credentials:
     """Creates the Secrets that are missing. Raises CredentialsError if new ones would not fit the data."""
     cluster, shards = run.cluster, list(shards)
     wanted = secret_names(cluster, shards)
-    found = await asyncio.gather(*(run.kube.get(kube.SECRET, cluster.namespace, name) for name in wanted))
+    found = await asyncio.gather(
+        *(run.kube.cached_get(kube.SECRET, cluster.namespace, name) for name in wanted)
+    )
     secrets = {name_of(secret): secret for secret in found if secret}
 
     lost = [name for name in secret_names(cluster, []) if name not in secrets]

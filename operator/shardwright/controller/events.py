@@ -58,14 +58,15 @@ async def post(run: Pass, news: News, occasion: object, at: datetime | None = No
 async def relay_journals(run: Pass, databases: Databases, survey: Survey) -> None:
     """Turns what the movers have recorded into Events and metrics."""
     key = ClusterKey(run.cluster.namespace, run.cluster.name)
-    for shard in survey.ledgers:
-        try:
-            entries = await databases.on(shard, journal.unreported)
-            for entry in entries:
-                news = News(entry.reason, entry.message, entry.warning)
-                if await post(run, news, (shard, entry.id, entry.at.timestamp()), entry.at):
-                    metrics.record_entry(key, entry)
+    try:
+        journals = {shard: await databases.on(shard, journal.unreported) for shard in survey.ledgers}
+        story = [(shard, entry) for shard, entries in journals.items() for entry in entries]
+        for shard, entry in sorted(story, key=lambda pair: pair[1].at):
+            news = News(entry.reason, entry.message, entry.warning)
+            if await post(run, news, (shard, entry.id, entry.at.timestamp()), entry.at):
+                metrics.record_entry(key, entry)
+        for shard, entries in journals.items():
             if entries:
                 await databases.on(shard, journal.mark_reported, entries)
-        except psycopg.Error as error:
-            run.findings.wait("ShardUnreachable", f"Cannot read the journal of {shard}: {error}")
+    except psycopg.Error as error:
+        run.findings.wait("ShardUnreachable", f"Cannot read the journals: {error}")

@@ -1,6 +1,7 @@
 """Kubernetes' API, in the plain dictionaries that `workloads` builds and reads."""
 
 import json
+from collections.abc import Callable
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
@@ -8,6 +9,7 @@ import aiohttp
 from kubernetes.aio import client, config
 from prometheus_client import Counter
 
+from shardwright.controller.cache import Cache
 from shardwright.spec import API_VERSION, CLUSTER_PLURAL, MOVE_PLURAL
 from shardwright.workloads import Manifest
 
@@ -68,16 +70,29 @@ def is_terminating(item: Manifest) -> bool:
 class Kube:
     """A namespace of None means all of them."""
 
-    def __init__(self, api: client.ApiClient) -> None:
+    def __init__(
+        self, api: client.ApiClient, cache: Cache | None = None, may_write: Callable[[], bool] = lambda: True
+    ) -> None:
+        self._may_write = may_write
         self._api = api
+        self._cache = cache or Cache()
 
     @classmethod
     async def connect(cls) -> "Kube":
         try:
-            config.load_incluster_config()
+            config.load_incluster_config()  # type: ignore[no-untyped-call]
         except config.ConfigException:
-            await config.load_kube_config()
+            await config.load_kube_config()  # type: ignore[no-untyped-call]
         return cls(client.ApiClient())
+
+    async def close(self) -> None:
+        await self._api.close()  # type: ignore[no-untyped-call]
+
+    def with_cache(self, cache: Cache) -> "Kube":
+        return Kube(self._api, cache, self._may_write)
+
+    def writing_only_while(self, condition: Callable[[], bool]) -> "Kube":
+        return Kube(self._api, self._cache, condition)
 
     async def get(self, kind: Kind, namespace: str, name: str) -> Manifest | None:
         try:
@@ -92,23 +107,26 @@ class Kube:
         found = await self._request("GET", _path(kind, namespace), query=selectors)
         return {item["metadata"]["name" if namespace else "uid"]: item for item in found["items"]}
 
+    async def cached_get(self, kind: Kind, namespace: str, name: str) -> Manifest | None:
+        return await self._cache.read(kind.name, name, lambda: self.get(kind, namespace, name))
+
+    async def cached_list(self, kind: Kind, namespace: str, **selectors: str) -> dict[str, Manifest]:
+        question = tuple(selectors.items())
+        return dict(
+            await self._cache.read(kind.name, question, lambda: self.list(kind, namespace, **selectors))
+        )
+
     async def create(self, kind: Kind, item: Manifest) -> Manifest:
-        path = _path(kind, item["metadata"]["namespace"])
-        return await self._request("POST", path, item, {"fieldManager": MANAGER})
+        return await self._write("POST", kind, item, item)
 
     async def replace(self, kind: Kind, item: Manifest) -> Manifest:
-        return await self._request("PUT", _path_of(kind, item), item)
+        return await self._write("PUT", kind, item, item)
 
     async def apply(self, kind: Kind, item: Manifest) -> Manifest:
-        query = {"fieldManager": MANAGER, "force": "true"}
-        path = _path_of(kind, item)
-        return await self._request("PATCH", path, item, query, "application/apply-patch+yaml")
+        return await self._write("PATCH", kind, item, item, "application/apply-patch+yaml", force="true")
 
     async def patch(self, kind: Kind, item: Manifest, patch: Manifest) -> Manifest:
-        query = {"fieldManager": MANAGER}
-        return await self._request(
-            "PATCH", _path_of(kind, item), patch, query, "application/merge-patch+json"
-        )
+        return await self._write("PATCH", kind, item, patch, "application/merge-patch+json")
 
     async def set_status(self, kind: Kind, item: Manifest, status: Manifest) -> None:
         """Replaces the status of this very object, and not of a later one with its name."""
@@ -116,8 +134,7 @@ class Kube:
             {"op": "test", "path": "/metadata/uid", "value": item["metadata"]["uid"]},
             {"op": "add", "path": "/status", "value": status},
         ]
-        path = _path_of(kind, item) + "/status"
-        await self._request("PATCH", path, patch, {"fieldManager": MANAGER}, "application/json-patch+json")
+        await self._write("PATCH", kind, item, patch, "application/json-patch+json", "/status")
 
     async def delete(self, kind: Kind, item: Manifest) -> None:
         """Deletes this very object, and not a later one with its name."""
@@ -125,10 +142,28 @@ class Kube:
             return
         options = {"propagationPolicy": "Background", "preconditions": {"uid": item["metadata"]["uid"]}}
         try:
-            await self._request("DELETE", _path_of(kind, item), options)
+            await self._write("DELETE", kind, item, options)
         except ApiError as error:
             if error.status not in (404, 409):
                 raise
+
+    async def _write(
+        self,
+        method: str,
+        kind: Kind,
+        item: Manifest,
+        body: Any,
+        content_type: str = "application/json",
+        subresource: str = "",
+        **options: str,
+    ) -> Manifest:
+        namespace = item["metadata"]["namespace"]
+        path = _path(kind, namespace, None if method == "POST" else name_of(item)) + subresource
+        if not self._may_write():
+            raise ApiError(0, f"{method} {path} was not sent, since this replica no longer holds the Lease")
+        _WRITES.labels(namespace).inc()
+        self._cache.drop(kind.name)
+        return await self._request(method, path, body, {"fieldManager": MANAGER, **options}, content_type)
 
     async def _request(
         self,
@@ -138,8 +173,6 @@ class Kube:
         query: dict[str, str] | None = None,
         content_type: str = "application/json",
     ) -> Manifest:
-        if method != "GET":
-            _WRITES.labels(path.partition("/namespaces/")[2].partition("/")[0]).inc()
         request = await self._api.param_serialize(
             method,
             path,
@@ -149,11 +182,11 @@ class Kube:
             auth_settings=["BearerToken"],
         )
         try:
-            response = await self._api.call_api(*request, _request_timeout=_TIMEOUT_SECONDS)
-            text = (await response.read()).decode()
+            response = (await self._api.call_api(*request, _request_timeout=_TIMEOUT_SECONDS)).response
+            text = await response.text()
         except (aiohttp.ClientError, TimeoutError) as error:
             raise ApiError(0, f"the API server did not answer {method} {path}: {error!r}") from None
-        is_json = response.getheader("Content-Type") == "application/json"
+        is_json = response.content_type == "application/json"
         answer: Manifest = json.loads(text) if is_json else {"message": text.strip()}
         if response.status >= 300:
             raise ApiError(response.status, answer.get("message", text))
@@ -164,7 +197,3 @@ def _path(kind: Kind, namespace: str | None, name: str | None = None) -> str:
     root = "/api/v1" if kind.api_version == "v1" else f"/apis/{kind.api_version}"
     scope = f"/namespaces/{quote(namespace, safe='')}" if namespace else ""
     return f"{root}{scope}/{kind.plural}" + (f"/{quote(name, safe='')}" if name else "")
-
-
-def _path_of(kind: Kind, item: Manifest) -> str:
-    return _path(kind, item["metadata"]["namespace"], name_of(item))

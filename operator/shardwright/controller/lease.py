@@ -6,6 +6,7 @@ not agree. The ledgers stay safe even if two do work at once.
 
 import asyncio
 import logging
+import math
 import time
 from datetime import UTC, datetime
 
@@ -23,17 +24,22 @@ _POLL_SECONDS = 1
 class Lease:
     def __init__(self, kube: Kube, namespace: str, name: str, identity: str) -> None:
         self._kube, self._namespace, self._name, self._identity = kube, namespace, name, identity
-        self._renewed_at = 0.0
+        self._renewed_at = -math.inf
         self.reachable = False
         """Whether the Lease has been read, and so the API server accepts this replica."""
 
+    def is_held(self) -> bool:
+        """False at once in a process that wakes from a freeze, before `hold` has noticed."""
+        return time.monotonic() < self._renewed_at + _GIVE_UP_SECONDS
+
     async def acquire(self) -> None:
-        seen, seen_at = None, time.monotonic()
+        seen: Manifest = {}
+        seen_at = time.monotonic()
         while True:
             try:
                 lease = await self._read()
                 if (spec := lease["spec"]) != seen:
-                    if _holder(lease) not in (None, self._identity, (seen or {}).get("holderIdentity")):
+                    if _holder(lease) not in (None, self._identity, seen.get("holderIdentity")):
                         log.info("Waiting for the Lease, which %s holds", _holder(lease))
                     seen, seen_at = spec, time.monotonic()
                 expired = time.monotonic() - seen_at > spec.get("leaseDurationSeconds", DURATION_SECONDS)

@@ -20,6 +20,8 @@ from shardwright.placement import first_layout
 
 # A primary that Patroni calls healthy is reached well within this, unless something is wrong.
 _UNREACHABLE_SECONDS = 60
+# A pod that has just made its database still calls itself empty until Patroni's next round.
+_EMPTY_SECONDS = 20
 
 
 async def read(run: Pass, credentials: Credentials, databases: Databases) -> Survey:
@@ -27,7 +29,9 @@ async def read(run: Pass, credentials: Credentials, databases: Databases) -> Sur
     # A Service with no pod behind it can swallow a connection until the timeout.
     answering = [name for name, state in findings.shards.items() if state.primary]
     survey = await run.in_thread(take_survey, databases.conninfos(answering))
-    findings.survey = membership.with_silent(survey, findings.shards)
+    empty = [name for name, state in findings.shards.items() if state.volumes_lost]
+    lost = [name for name in empty if run.memory.seconds_of(("empty", name)) > _EMPTY_SECONDS]
+    findings.survey = membership.with_silent(survey, findings.shards, lost)
     findings.founded = credentials.founded or is_founded(survey.ledgers.values())
     for name, error in survey.unreachable.items():
         lasting = run.memory.seconds_of(("unreachable", name)) > _UNREACHABLE_SECONDS

@@ -13,6 +13,7 @@ from shardwright.controller.findings import in_order
 from shardwright.ledger.directory import Shard
 from shardwright.ledger.founding import HOME_SHARD, has_unopened_buckets
 from shardwright.ledger.survey import Survey
+from shardwright.move.schedule import CloseLink, Schedule
 from shardwright.placement import shard_names
 from shardwright.spec import ShardedCluster
 from shardwright.workloads import ShardState, names
@@ -32,13 +33,12 @@ def is_whole(survey: Survey) -> bool:
     return shard_map is not None and shard_map.complete and not shard_map.contested
 
 
-def with_silent(survey: Survey, shards: Mapping[str, ShardState]) -> Survey:
-    """Adds the shards that were not asked for want of a primary.
+def with_silent(survey: Survey, shards: Mapping[str, ShardState], lost: Collection[str] = ()) -> Survey:
+    """Adds the shards that were not asked for want of a primary. The `lost` have no data, and count as blank.
 
     One that has never joined is left out once the map is whole, so that it holds nothing up.
     """
     silent = [name for name, state in shards.items() if state.primary is None]
-    lost = [name for name in silent if shards[name].volumes_lost]
     unreachable = {**survey.unreachable, **{name: "it has no primary" for name in silent if name not in lost}}
     if is_whole(survey):
         members = listed(survey) | _involved(survey)
@@ -100,11 +100,10 @@ def without(survey: Survey, shards: Collection[str]) -> Survey:
     return replace(survey, ledgers=ledgers, blank=[name for name in survey.blank if name not in shards])
 
 
-def kept_for_way_back(survey: Survey) -> set[str]:
-    ledgers = survey.ledgers.items()
-    return {
-        name for name, ledger in ledgers if any(end.state == "streaming" for end in ledger.links.values())
-    }
+def kept_for_way_back(survey: Survey, schedule: Schedule) -> set[str]:
+    closing = {action.link for action in schedule.actions if isinstance(action, CloseLink)}
+    ends = (end for ledger in survey.ledgers.values() for end in ledger.links.values())
+    return {end.shard for end in ends if schedule.way_back and end.id not in closing}
 
 
 def _involved(survey: Survey) -> set[str]:

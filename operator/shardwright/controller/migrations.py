@@ -58,7 +58,9 @@ async def advance(run: Pass, databases: Databases, survey: Survey) -> bool:
     """Returns whether every shard has the whole schema, so that buckets may be copied."""
     findings, memory = run.findings, run.memory
     sources = list(dict.fromkeys(source.config_map for source in run.cluster.spec.schema_.migrations))
-    found = await asyncio.gather(*(run.kube.get(kube.CONFIG_MAP, run.cluster.namespace, s) for s in sources))
+    found = await asyncio.gather(
+        *(run.kube.cached_get(kube.CONFIG_MAP, run.cluster.namespace, s) for s in sources)
+    )
     files = collect(dict(zip(sources, found, strict=True)))
 
     if (task := memory.tasks.get(_TASK)) and not task.done():
@@ -111,7 +113,8 @@ def _obstacle(run: Pass, survey: Survey) -> str | None:
     shorten = "Shortening spec.resharding.rollbackWindow ends"
     if open_moves(survey):
         return (
-            f"The migrations wait for the moves under way, and then for their way back. {shorten} that part."
+            f"The migrations wait for the moves under way, and then for their way back. {shorten} that part. "
+            "Setting spec.resharding.paused stops the moves, and lets the migrations go first."
         )
     if flipped_at := max((end.flipped_at for end in links if end.flipped_at), default=None):
         until = clock(flipped_at + run.cluster.spec.resharding.rollback_duration)

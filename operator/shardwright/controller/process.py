@@ -37,7 +37,7 @@ async def run(settings: Settings) -> int:
     _stop_on_signals(stop)
     api = await Kube.connect()
     lease = Lease(api, settings.lease_namespace, settings.lease_name, settings.identity)
-    workers = Workers(api, settings.images)
+    workers = Workers(api.writing_only_while(lease.is_held), settings.images)
     runner = web.AppRunner(_endpoints(lease, workers), access_log=None)
     await runner.setup()
     await web.TCPSite(runner, port=settings.port).start()

@@ -19,6 +19,7 @@ from shardwright.controller import (
     migrations,
     moves,
     servers,
+    standbys,
 )
 from shardwright.controller.context import ClusterKey, Images, Memory, Pass
 from shardwright.controller.credentials import Credentials
@@ -26,14 +27,14 @@ from shardwright.controller.databases import Databases
 from shardwright.controller.findings import Note, in_order, listing
 from shardwright.controller.kube import ApiError, Kube
 from shardwright.controller.salvage import read_spec
-from shardwright.controller.status import cluster_status, holds, open_moves
+from shardwright.controller.status import cluster_status, condition, holds, open_moves
 from shardwright.controller.transitions import transitions
 from shardwright.ledger.survey import Survey
 from shardwright.spec.status import ClusterStatus
 from shardwright.workloads import CredentialsError, Manifest, cluster_manifests
 
 BUSY_SECONDS = 1
-STALLED_SECONDS = 5
+WATCHFUL_SECONDS = 5
 SETTLED_SECONDS = 20
 
 
@@ -92,6 +93,7 @@ async def _converge(run: Pass, key: ClusterKey) -> None:
         if run.findings.founded:
             await _place_buckets(run, databases, survey, may_change=run.spec_is_valid and not fault)
             await events.relay_journals(run, databases, survey)
+            await standbys.drop_old_slots(run, databases)
 
 
 async def _run_shards(
@@ -136,7 +138,7 @@ async def _place_buckets(run: Pass, databases: Databases, survey: Survey, *, may
         except psycopg.Error as error:
             run.log.warning("Could not take %s off the ledgers: %s", listing(schedule.removable), error)
     draining = findings.shards.keys() - wanted
-    if leaving := draining - membership.kept_for_way_back(survey):
+    if leaving := draining - membership.kept_for_way_back(survey, schedule):
         findings.chores.append(Note("Removing", f"Removing {listing(leaving)} once empty"))
 
 
@@ -156,15 +158,14 @@ async def _report(run: Pass) -> ClusterStatus:
 
 
 def _delay(run: Pass, status: ClusterStatus) -> float:
-    findings = run.findings
-    moving = any(not move.paused for move in open_moves(findings.survey))
-    if holds(status, "Stalled"):
-        return BUSY_SECONDS if moving else STALLED_SECONDS
-    if moving or findings.chores or (findings.schedule and findings.schedule.actions):
+    findings, ready = run.findings, condition(status, "Ready")
+    acted = findings.schedule is not None and bool(findings.schedule.actions)
+    on_hold = ready is not None and ready.reason in ("Paused", "MigrationWaiting") and not acted
+    if any(not move.paused for move in open_moves(findings.survey)):
         return BUSY_SECONDS
-    if not holds(status, "Ready"):
-        return STALLED_SECONDS if run.cluster.spec.resharding.paused and not findings.waits else BUSY_SECONDS
-    if status.way_back and status.way_back.until:
-        left = (status.way_back.until - datetime.now(UTC)).total_seconds()
-        return min(max(left, BUSY_SECONDS), STALLED_SECONDS)
-    return SETTLED_SECONDS
+    if findings.problems or on_hold:
+        return WATCHFUL_SECONDS
+    if not holds(status, "Ready") or findings.chores or acted:
+        return BUSY_SECONDS
+    # Streams keep WAL on their shards, and must be closed on time.
+    return WATCHFUL_SECONDS if status.way_back else SETTLED_SECONDS

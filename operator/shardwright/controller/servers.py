@@ -16,6 +16,7 @@ from shardwright.controller.kube import label_of
 from shardwright.ledger.connection import scalar
 from shardwright.workloads import (
     Manifest,
+    Member,
     ShardState,
     names,
     next_step,
@@ -28,15 +29,16 @@ from shardwright.workloads.rollout import OLDEST_WAL_QUERY, CallPatroni, DeleteP
 
 # How long a symptom may last before it counts as more than a pod on its way up.
 _PATIENCE_SECONDS = 20
-# Patroni goes round these while it tries to start a server that will not.
-_FAILING = ("start failed", "restart failed", "crashed", "starting")
+_FAILED = ("start failed", "restart failed", "crashed")
 
 _UNUSED_PARAMETERS = """SELECT array_agg(wanted ORDER BY wanted) FROM unnest(%s::text[]) wanted
     WHERE lower(wanted) NOT IN (SELECT lower(name) FROM pg_file_settings WHERE name IS NOT NULL AND error IS NULL)"""
 
 
 def running(run: Pass) -> set[str]:
-    return {shard for item in run.objects[kube.STATEFUL_SET].values() if (shard := _shard_of(item))}
+    """The shards that have any of their objects."""
+    items = (item for kind in children.SHARD_KINDS for item in run.objects[kind].values())
+    return {shard for item in items if (shard := _shard_of(item))}
 
 
 def state_of(run: Pass, shard: str) -> ShardState:
@@ -84,6 +86,8 @@ async def roll_out(
         if step is None:
             await _check_parameters(run, databases, state)
             continue
+        # The next step may stop a pod, so it is decided on a new reading.
+        run.memory.cache.drop(kube.POD.name, kube.CONFIG_MAP.name, kube.STATEFUL_SET.name)
         if isinstance(step, DeletePod | CallPatroni) and state.primary and not state.standbys:
             if someone_is_down or _is_restarting(run):
                 run.findings.wait("Updating", f"{shard} waits its turn to restart")
@@ -100,20 +104,21 @@ async def diagnose(run: Pass, shard: str) -> None:
     hints = []
     for pod in _pods_of(run, shard):
         member = members[kube.name_of(pod)]
-        if member.outdated or member.serving:
+        # A pod that is about to be replaced says nothing about the present spec.
+        if member.serving or member.outdated or not state.template_observed:
             continue
         if stuck := pods.why_stuck(pod, now):
             run.findings.stall(stuck.reason, stuck.message)
         elif hint := pods.why_pending(pod):
             hints.append(hint)
-        elif member.state in _FAILING and _lasts(run, pod["metadata"]["uid"]) and member.state != "starting":
+        elif _fails_to_start(run, member):
             run.findings.stall(
                 "PodFailing",
                 f"PostgreSQL does not start in pod {member.name}. Check spec.postgres.parameters and "
                 f"resources; `kubectl logs {member.name}` has the cause.",
             )
     if len(members) < (state.replicas or 0) and _lasts(
-        run, ("pods missing", shard, run.cluster.spec.postgres.model_dump_json())
+        run, ("pods missing", shard, run.cluster.metadata.generation)
     ):
         await report_refused_pods(run, run.objects[kube.STATEFUL_SET][names.shard_object(run.cluster, shard)])
 
@@ -128,16 +133,23 @@ async def diagnose(run: Pass, shard: str) -> None:
     run.findings.wait(reason, f"{shard} {news}" + (f" ({hints[0]})" if hints else ""))
 
 
+def _fails_to_start(run: Pass, member: Member) -> bool:
+    """Patroni tries again and again, so "starting" continues a failure. Alone, it may be a long recovery."""
+    symptom = ("start failed", member.name, run.cluster.metadata.generation)
+    failing = member.state in _FAILED or (member.state == "starting" and run.memory.had(symptom))
+    return failing and _lasts(run, symptom)
+
+
 async def report_refused_pods(run: Pass, owner: Manifest) -> None:
     """Why a quota or an admission rule refuses a pod is told only in Events."""
     selector = f"involvedObject.uid={owner['metadata']['uid']},reason=FailedCreate"
-    if events := await run.kube.list(kube.EVENT, run.cluster.namespace, fieldSelector=selector):
+    if events := await run.kube.cached_list(kube.EVENT, run.cluster.namespace, fieldSelector=selector):
         latest = max(events.values(), key=lambda event: event.get("lastTimestamp") or "")
         run.findings.stall("Rejected", f"Kubernetes refuses a pod: {latest['message']}")
 
 
 async def is_alone(run: Pass, shard: str, address: str) -> bool:
-    """Whether the shard's leader is at this address and no standby may replace it, as Patroni's records stand now."""
+    """Whether, by Patroni's records now, the leader is at this address and no standby may replace it."""
     stores = names.patroni_config_maps(run.cluster, shard)
     found = [
         await run.kube.get(kube.CONFIG_MAP, run.cluster.namespace, n) for n in (stores.sync, stores.leader)
@@ -182,7 +194,7 @@ async def _check_parameters(run: Pass, databases: Databases, state: ShardState) 
     except psycopg.Error as error:
         run.findings.wait("Updating", f"Could not check the settings of {state.shard}: {error}")
         return
-    if unused and _lasts(run, ("parameters", state.shard)):
+    if unused and _lasts(run, ("parameters", state.shard, run.cluster.metadata.generation)):
         run.findings.stall(
             "InvalidParameter",
             f"PostgreSQL does not accept {', '.join(unused)}: "

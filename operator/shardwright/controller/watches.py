@@ -46,7 +46,7 @@ def _register(registry: kopf.OperatorRegistry, workers: Workers, kind: Kind) -> 
         memo["essence"] = seen
         namespace = item["metadata"]["namespace"]
         if cluster := _cluster_of(kind, item):
-            workers.wake(ClusterKey(namespace, cluster))
+            workers.wake(ClusterKey(namespace, cluster), kind)
         if kind is kube.CONFIG_MAP:
             workers.wake_readers(namespace, name_of(item))
 
@@ -67,7 +67,7 @@ def essence(kind: Kind, item: Manifest) -> object:
         return metadata["generation"], metadata.get("deletionTimestamp")
     if kind is kube.POD:
         report = json.loads(annotations.get("status", "{}"))
-        state = [report.get(key) for key in ("role", "state", "replication_state", "pending_restart")]
+        state = {key: value for key, value in report.items() if not key.endswith(("_location", "_lsn"))}
         return state, metadata.get("deletionTimestamp"), item.get("status")
     if kind is kube.CONFIG_MAP and label_of(item, names.SCOPE_LABEL) and name_of(item).endswith("-leader"):
         return annotations.get("leader")

@@ -6,8 +6,9 @@ import logging
 import time
 
 from shardwright.controller import kube, metrics
+from shardwright.controller.cache import Cache
 from shardwright.controller.context import ClusterKey, Images, Memory
-from shardwright.controller.kube import ApiError, Kube, is_terminating, name_of
+from shardwright.controller.kube import ApiError, Kind, Kube, is_terminating, name_of
 from shardwright.controller.moves import refuse_strays
 from shardwright.controller.reconcile import reconcile
 
@@ -23,14 +24,17 @@ STALL_SECONDS = 300
 
 class Worker:
     def __init__(self, api: Kube, images: Images, key: ClusterKey) -> None:
-        self._kube, self._images, self._key = api, images, key
+        self._cache = Cache()
+        self._kube, self._images, self._key = api.with_cache(self._cache), images, key
         self._woken = asyncio.Event()
         self._memory: Memory | None = None
         self._looped_at = time.monotonic()
         self.config_maps: set[str] = set()
         """The migrations' ConfigMaps, which carry no label to find the cluster by."""
 
-    def wake(self) -> None:
+    def wake(self, changed: Kind | None = None) -> None:
+        if changed:
+            self._cache.drop(changed.name)
         self._woken.set()
 
     def is_stalled(self, now: float) -> bool:
@@ -46,6 +50,7 @@ class Worker:
                 try:
                     delay, failures = await self._pass(), 0
                 except Exception as error:
+                    self._cache.clear()
                     traced = not isinstance(error, ApiError)
                     log.warning("%s: The pass failed: %s", self._key, error, exc_info=traced)
                     metrics.PASS_ERRORS.labels(*self._key).inc()
@@ -68,7 +73,9 @@ class Worker:
             return None
         if self._memory is None or self._memory.uid != resource["metadata"]["uid"]:
             self._forget()
-            self._memory = Memory(resource["metadata"]["uid"], self.wake)
+            self._memory = Memory(resource["metadata"]["uid"], self._cache, self.wake)
+        if resource["metadata"]["generation"] != resource.get("status", {}).get("observedGeneration"):
+            self._cache.clear()
         sources = resource["spec"].get("schema", {}).get("migrations", ())
         self.config_maps = {source["configMap"] for source in sources}
         with metrics.PASS_SECONDS.labels(*self._key).time():
@@ -87,9 +94,9 @@ class Workers:
         self._running: dict[ClusterKey, tuple[Worker, asyncio.Task[None]]] = {}
         self._stopped = False
 
-    def wake(self, key: ClusterKey) -> None:
+    def wake(self, key: ClusterKey, changed: Kind | None = None) -> None:
         if key in self._running:
-            self._running[key][0].wake()
+            self._running[key][0].wake(changed)
         elif not self._stopped:
             worker = Worker(self._kube, self._images, key)
             self._running[key] = worker, asyncio.create_task(self._run(key, worker))
@@ -97,7 +104,7 @@ class Workers:
     def wake_readers(self, namespace: str, config_map: str) -> None:
         for key, (worker, _) in self._running.items():
             if key.namespace == namespace and config_map in worker.config_maps:
-                worker.wake()
+                worker.wake(kube.CONFIG_MAP)
 
     def stalled(self) -> list[ClusterKey]:
         return [key for key, (worker, _) in self._running.items() if worker.is_stalled(time.monotonic())]
