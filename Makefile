@@ -12,6 +12,8 @@ UV ?= $(BIN)/uv
 ARGS ?=
 # The PostgreSQL major version for test-postgres; by default, the newest one installed.
 PG ?=
+# These tests mostly wait, so more of them run at once than there are cores.
+PARALLEL ?= -n 3
 
 .PHONY: help demo test lint test-unit test-model test-packaging test-postgres test-e2e \
 	up down images venv format generate lock
@@ -43,7 +45,7 @@ test-packaging: venv ## Test the wheel, the chart and the manifests
 	$(BIN)/pytest tests/packaging $(ARGS)
 
 test-postgres: venv ## Run the tests on plain PostgreSQL servers (PG=17 picks a version)
-	bin=$$(hack/postgres $(PG)); SHARDWRIGHT_TEST_PG_BIN=$$bin $(BIN)/pytest tests/postgres $(ARGS)
+	bin=$$(hack/postgres $(PG)); SHARDWRIGHT_TEST_PG_BIN=$$bin $(BIN)/pytest tests/postgres $(PARALLEL) $(ARGS)
 
 test-e2e: venv ## Run the tests on the local cluster, and end it if this started it
 	hack/cluster status || trap 'hack/cluster down' EXIT; \

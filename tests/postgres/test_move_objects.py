@@ -39,6 +39,8 @@ CREATE TABLE typed (id serial PRIMARY KEY, name citext UNIQUE, moods mood[], p p
 CREATE TABLE no_binary_form (id int PRIMARY KEY, books isbn13[]);
 CREATE TABLE "We;ird %s ""name"" {x}" ("a b" int PRIMARY KEY, "é%" text DEFAULT E'line\r\n\\restrict x\n');
 CREATE TABLE no_columns ();
+CREATE TABLE retyped (id int PRIMARY KEY, n numeric(10, 2) DEFAULT NULL);
+ALTER TABLE retyped ALTER n TYPE numeric;
 CREATE TABLE audit (id bigserial PRIMARY KEY, what text);
 CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql AS
     $$ BEGIN INSERT INTO audit (what) VALUES (TG_OP); RETURN NULL; END $$;
@@ -75,6 +77,9 @@ SELECT nextval('countdown');
 """
 
 
+IDENTITIES = """SELECT relname, relreplident FROM shardwright.relations(0) WHERE relkind = 'r' AND relreplident <> 'd'"""
+
+
 def dump(fleet, shard):
     command = ["pg_dump", "--schema=bucket_0000", "--no-publications", "-d", fleet.conninfo(shard)]
     text = subprocess.check_output(
@@ -82,7 +87,9 @@ def dump(fleet, shard):
     )
     # A check's wording can change when it is restored.
     return sorted(
-        line for line in text.splitlines() if not line.startswith(("\\", "--")) and "CHECK" not in line
+        line
+        for line in text.splitlines()
+        if not line.startswith(("\\", "--")) and "CHECK" not in line and " n numeric" not in line
     )
 
 
@@ -122,6 +129,7 @@ def test_every_kind_of_object_goes_there_and_back(make_fleet):
     assert dump(fleet, "main-0") == before
     close_way_back(fleet)
     assert_tidy(fleet)
+    assert fleet.query("main-0", IDENTITIES) == [("unidentified", "n")]
 
 
 @pytest.fixture(scope="module")
@@ -179,6 +187,8 @@ CHANGES_OF_SCHEMA = [
     "CREATE TABLE bucket_0000.late AS SELECT 1",
     "CREATE TABLE bucket_0000.t2 PARTITION OF bucket_0000.t FOR VALUES IN (2)",
     "DROP TABLE bucket_0000.t1",
+    "ALTER TABLE bucket_0000.t1 SET SCHEMA public",
+    "CREATE INDEX CONCURRENTLY ON bucket_0000.t1 (id)",
     "GRANT TRUNCATE ON bucket_0000.t TO app",
     "CREATE TEMP VIEW peek AS TABLE bucket_0000.t",
 ]
@@ -202,7 +212,10 @@ def test_ddl_is_refused_from_the_copy_until_the_way_back_closes(make_fleet):
                     psycopg.errors.ObjectInUse, match=r"while move \w+ keeps a copy of bucket 0"
                 ):
                     conn.execute(change)
-            conn.execute("CREATE TEMP TABLE scratch (id serial PRIMARY KEY); DROP TABLE scratch")
+            conn.execute("CREATE TEMP TABLE scratch (id serial PRIMARY KEY); CREATE INDEX ON scratch (id)")
+            conn.execute("CREATE TEMP VIEW glimpse AS TABLE scratch; DROP TABLE scratch CASCADE")
+            with pytest.raises(psycopg.errors.ObjectInUse):
+                conn.execute(CHANGES_OF_SCHEMA[0])
 
     steps = mover(fleet, [0], "main-1")
     run_until(steps, "slot-created")
@@ -253,3 +266,26 @@ def test_a_copy_that_differs_is_never_flipped_to_and_is_made_again(make_fleet, s
     before = dump(fleet, "main-0")
     finish(steps)
     assert dump(fleet, "main-1") == before
+
+
+def test_a_stream_that_confuses_two_equal_rows_is_caught_at_the_flip(make_fleet):
+    fleet = make_fleet(buckets=1)
+    fleet.in_buckets("CREATE TABLE t (n numeric); INSERT INTO t VALUES (1.0), (1.00)")
+    steps = mover(fleet, [0], "main-1")
+    run_until(steps, "verified")
+    fleet.in_buckets("DELETE FROM t WHERE n::text = '1.00'")
+    assert "rows-copied" in list(steps)
+    assert fleet.query("main-1", "SELECT n::text FROM bucket_0000.t") == [("1.0",)]
+
+
+def test_large_rows_and_tables_in_pieces_arrive_whole(make_fleet):
+    fleet = make_fleet(buckets=1, settings={"max_slot_wal_keep_size": "128MB"})
+    fleet.in_buckets(
+        """CREATE TABLE t (id int PRIMARY KEY, twice int GENERATED ALWAYS AS (2 * id) STORED, body text);
+        INSERT INTO t (id, body) SELECT n, repeat(md5(n::text), CASE n % 5000 WHEN 0 THEN 30000 ELSE 30 END)
+        FROM generate_series(1, 20000) n"""
+    )
+    before = fleet.query("main-0", summary := "SELECT count(*), sum(hashtext(body)) FROM bucket_0000.t")
+    move(fleet, [0], "main-1")
+    assert fleet.query("main-1", summary) == before
+    assert fleet.query("main-1", "SELECT count(DISTINCT xmin::text) > 4 FROM bucket_0000.t") == [(True,)]

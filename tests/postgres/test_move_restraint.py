@@ -2,10 +2,12 @@
 
 from datetime import timedelta
 
+import psycopg
 import pytest
 
 from shardwright.move import steward
 from shardwright.move.errors import Unmovable
+from shardwright.move.health import retention_fault
 from shardwright.move.mover import carry_out_move
 from shardwright.move.schedule import SteerMove
 from tests.support.resharding import (
@@ -231,3 +233,73 @@ def test_a_slot_that_belongs_to_no_link_is_removed_and_others_are_left(two_bucke
         fleet.query("main-0", "SELECT pg_create_logical_replication_slot(%s, 'pgoutput')", [name])
     Operator(fleet).reshard(1)
     assert (retained(fleet, "main-0"), links(fleet)) == ([("someone_elses",)], {})
+
+
+def test_a_copy_gives_way_to_a_statement_that_needs_its_table_alone(two_buckets):
+    fleet = two_buckets()
+    fleet.in_buckets(FILL.format(30_000), [1])
+    placed = order(fleet, [1], "main-1", max_bytes_per_second=1)
+    moving = Background(lambda: list(carry_out_move(*placed)))
+    until(lambda: moves(fleet)[0].phase == "Copying")
+    with pytest.raises(psycopg.errors.ObjectInUse):
+        fleet.in_buckets("SET LOCAL lock_timeout = 1; ALTER TABLE t ADD extra int", [1])
+    fleet.in_buckets("TRUNCATE t", [1])
+    steward.carry_out(SteerMove("main-0", placed[0], False, None), fleet.conninfos)
+    assert moving.outcome() is None
+    assert "gave way to pid" in journal(fleet, "CopyRestarted")[0]
+    assert (fleet.layout[1], rows(fleet)) == ("main-1", 0)
+
+
+def test_a_move_starts_although_long_transactions_always_overlap(two_buckets):
+    fleet = two_buckets()
+
+    def write_slowly():
+        while fleet.layout.get(1) != "main-1":
+            fleet.in_buckets(f"{FILL.format(1)}; SELECT pg_sleep(3)", [0])
+
+    writers = [Background(write_slowly)]
+    until(lambda: fleet.query("main-0", "SELECT 1 FROM pg_stat_activity WHERE now() - xact_start > '1.5s'"))
+    writers.append(Background(write_slowly))
+    move(fleet, [1], "main-1")
+    assert [writer.outcome() for writer in writers] == [None, None]
+
+
+def test_a_copy_leaves_another_moves_way_back_on_its_target_open(make_fleet):
+    fleet = make_fleet(buckets=2, owners=1, settings={"max_slot_wal_keep_size": "128MB"})
+    fleet.in_buckets(TABLE)
+    fleet.in_buckets(FILL.format(130_000), [1])
+    move(fleet, [0], "main-1")
+    steps = mover(fleet, [1], "main-1")
+    run_until(steps, "indexed")
+    assert [retention_fault(end) for ends in links(fleet).values() for end in ends] == [None] * 4
+    finish(steps)
+
+
+def test_a_bucket_that_cannot_be_copied_is_singled_out_and_makes_way_for_a_migration(make_fleet):
+    fleet = make_fleet(buckets=4, owners=1)
+    fleet.in_buckets("CREATE TABLE t (id int PRIMARY KEY CHECK (current_user = 'app_owner'))")
+    operator = Operator(fleet)
+    sound, poisoned = operator.decide(2).plan.transfers[0].buckets
+    fleet.in_buckets("INSERT INTO t VALUES (1)", [poisoned])
+
+    def singled_out():
+        operator.reconcile(2)
+        failing = [move.buckets for move in moves(fleet) if move.failed_copies >= 3]
+        return failing == [[poisoned]] and fleet.layout.get(sound) == "main-1"
+
+    until(singled_out, interval=0.2)
+    until(lambda: not operator.reconcile_once(2, hold_copies=True, rollback_window=timedelta(0)).actions)
+    assert_tidy(fleet)
+    fleet.in_buckets("ALTER TABLE t DROP CONSTRAINT t_check")
+
+
+def test_pausing_lets_a_waiting_migration_go_first(two_buckets):
+    fleet = two_buckets()
+    steps = mover(fleet, [1], "main-1")
+    run_until(steps, "verified")
+    operator = Operator(fleet, runs_movers=False)
+    assert operator.decide(2, hold_copies=True).actions == []
+    until(lambda: not operator.reconcile_once(2, hold_copies=True, paused=True).actions)
+    assert "a migration goes first" in journal(fleet, "MoveCancelled")[0]
+    assert_tidy(fleet)
+    assert "retired" not in list(steps)

@@ -61,13 +61,16 @@ def connect(
         "client_encoding": "UTF8",
         "tcp_user_timeout": 30_000,
     }
-    return psycopg.connect(
+    conn = psycopg.connect(
         conninfo,
         autocommit=True,
         application_name=name,
         options=startup,
         **(DEAD_PEER_OPTIONS | defaults | options),
     )
+    if conn.info.server_version >= 170000:  # older servers refuse the setting
+        conn.execute("SET transaction_timeout = 0")
+    return conn
 
 
 def scalar(conn: Connection, query: QueryNoTemplate, params: Params | None = None) -> Any:

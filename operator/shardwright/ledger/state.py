@@ -31,6 +31,7 @@ class Move:
     blocker: str | None
     created_at: datetime
     ended_at: datetime | None
+    failed_copies: int = 0
 
 
 @dataclass(frozen=True)

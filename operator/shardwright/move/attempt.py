@@ -2,9 +2,8 @@
 
 import logging
 from collections.abc import Callable, Generator, Iterator
+from functools import partial
 from typing import TypeVar
-
-import psycopg
 
 from shardwright.ledger.directory import map_of
 from shardwright.ledger.state import Ledger, Move, read_ledger
@@ -14,9 +13,10 @@ from shardwright.move.dump import read_blueprint
 from shardwright.move.errors import Blocked, LockedOut, MoveError
 from shardwright.move.flip import Flipper
 from shardwright.move.health import link_fault
+from shardwright.move.identity import lend_identities
 from shardwright.move.link import Link
 from shardwright.move.progress import Progress
-from shardwright.move.sessions import Sessions
+from shardwright.move.sessions import UNHURRIED, Sessions
 from shardwright.move.sqlcall import pretty_bytes
 
 log = logging.getLogger(__name__)
@@ -28,6 +28,8 @@ class Attempt:
         self._sessions = sessions
         self._source, self._target = sessions.source.main, sessions.target.main
         self._progress = Progress(sessions)
+        self.is_copying = False
+        """Whether an error now wastes a copy."""
 
     def steps(self) -> Iterator[str]:
         """Yields the name of each step as it is finished. Ends normally only when the move is over."""
@@ -92,25 +94,24 @@ class Attempt:
         epochs = {bucket: ledger.buckets[bucket].epoch for bucket in move.remaining}
         buckets, joined = list(epochs), Link.new()
         catalog.require_movable(source, buckets)
-        size = sum(table.bytes_with_indexes for table in catalog.tables(source, buckets))
-        catalog.require_welcome(source, target, move.target, size)
-        self._patiently(lambda: self._give_identities(buckets))
+        catalog.require_same_types(source, target, move.target)
+        projected = catalog.require_room(target, move.target, catalog.size(source, buckets))
+        self._patiently(lambda _: lend_identities(source, buckets))
         yield "checked"
         link.open_at_source(source, joined, move.id, move.target, epochs)
         progress.link = joined.id
         yield "published"
         blueprint = read_blueprint(sessions, buckets)
-        link.open_at_target(source, target, joined, move.id, blueprint.before_rows, size)
+        link.open_at_target(source, target, joined, move.id, blueprint.before_rows, projected)
         yield "tables-created"
-        with sessions.open(
-            sessions.source.conninfo, {"lock_timeout": "2s"}, replication="database"
-        ) as exporter:
-            snapshot = self._patiently(lambda: link.create_slot_with_snapshot(exporter, source, joined))
+        with sessions.open(sessions.source.conninfo, UNHURRIED, replication="database") as exporter:
+            snapshot = self._patiently(partial(link.create_slot_with_snapshot, exporter, source, joined))
             copy.adopt_snapshot(sessions, snapshot)
         yield "slot-created"
         tables = catalog.tables(source, buckets)
         progress.bytes_total, progress.bytes_copied = sum(table.bytes for table in tables), 0
         progress.enter("Copying")
+        self.is_copying = True
         progress.announce(
             "CopyStarted",
             f"Copying {len(buckets)} bucket{'s' * (len(buckets) != 1)} from {move.source} to {move.target}: "
@@ -129,26 +130,24 @@ class Attempt:
         link.subscribe(source, target, ledger.shards[move.target], joined, joined.incoming, as_admin=as_admin)
         link.empty_way_back(target, joined, buckets)
         yield "subscribed"
-        self._patiently(lambda: link.create_way_back_slot(target, joined))
         link.start_streaming(target, joined, joined.outgoing)
+        self._patiently(partial(link.create_way_back_slot, sessions.target.workers[0], joined))
         link.start_streaming(source, joined, joined.incoming)
+        self.is_copying = False
         yield "streaming"
         return joined
 
-    def _give_identities(self, buckets: list[int]) -> None:
-        for bucket in buckets:
-            try:
-                link.give_identities(self._source, [bucket])
-            except psycopg.errors.LockNotAvailable:
-                raise catalog.blocked_by_oldest(self._source, f"Publishing bucket {bucket}", bucket) from None
-
-    def _patiently(self, step: Callable[[], Result]) -> Result:
+    def _patiently(self, step: Callable[[float], Result]) -> Result:
+        """Gives a step ever more seconds to wait. A slot must outwait the transactions that are open, and
+        holds up nobody meanwhile."""
+        patience = 2.0
         while True:
             try:
-                result = step()
+                result = step(patience)
             except Blocked as blocker:
                 self._progress.blocked(blocker)
-                self._sessions.sleep(1.0)
+                self._sessions.sleep(min(patience / 4, 10.0))
+                patience = min(2 * patience, 600.0)
             else:
                 self._progress.unblocked()
                 return result

@@ -12,6 +12,9 @@ from shardwright.ledger.connection import Connection
 from shardwright.move.errors import LockedOut, Unmovable, describe
 from shardwright.move.sqlcall import pretty_bytes, query
 
+_LARGEST_WITH_LOOKALIKES = 64_000_000
+"""Such a table is checked once more while its bucket is shut, which lengthens the pause."""
+
 Definitions = Mapping[str, tuple[str, str]]
 """Each object's shape and wording, by name."""
 
@@ -20,19 +23,29 @@ Definitions = Mapping[str, tuple[str, str]]
 class Table:
     bucket: int
     name: str
-    """Qualified and quoted by the server, as are the columns."""
+    """Qualified and quoted by the server, as is `columns`, the list for COPY."""
     bytes: int
     bytes_with_indexes: int
     pages: int
     columns: str | None
     binary: bool
     forces_row_security: bool
+    plain_columns: list[str]
+    """Unquoted. Their binary form is the same on every server."""
+    other_columns: list[str]
+
+    def pages_for(self, count: int) -> int:
+        """How many of its pages hold about this many bytes, counting values that are stored out of line."""
+        return max(1, self.pages * count // max(1, self.bytes))
 
 
 @dataclass(frozen=True)
 class WeakIdentity:
     name: str
     wanted: str | None
+    own: str
+    bytes: int
+    has_lookalikes: bool
     compares_whole_rows: bool
     has_generated_identity: bool
 
@@ -59,6 +72,11 @@ def require_movable(conn: Connection, buckets: Sequence[int]) -> None:
             found.append(
                 f"{table.name} has no usable key, and {problem}: add a primary key that is not deferrable"
             )
+        elif table.has_lookalikes and table.bytes > _LARGEST_WITH_LOOKALIKES:
+            found.append(
+                f"{table.name} has no key, and rows that a stream could confuse, such as 1.0 and 1.00, and is "
+                f"over {pretty_bytes(_LARGEST_WITH_LOOKALIKES)}: add a primary key"
+            )
     if found:
         # Buckets share one schema, so the same obstacle is usually in all of them.
         distinct = list({text.split(".", 1)[-1]: text for text in reversed(found)}.values())[::-1]
@@ -79,19 +97,27 @@ def shared_objects(conn: Connection) -> set[str]:
     return {text for (text,) in conn.execute(query("shared_objects"))}
 
 
-def require_welcome(source: Connection, target: Connection, target_name: str, size: int) -> None:
-    """Checks that the target has the types that the buckets need, and room for `size` bytes."""
+def size(conn: Connection, buckets: Sequence[int]) -> int:
+    return sum(table.bytes_with_indexes for table in tables(conn, buckets))
+
+
+def require_same_types(source: Connection, target: Connection, target_name: str) -> None:
     if missing := sorted(shared_objects(source) - shared_objects(target)):
         raise Unmovable(
             f"{target_name} lacks {'; '.join(missing[:5])}. Create it there, as on the other shards"
         )
-    [(capacity, used, wal_to_come)] = target.execute(query("room"))
-    needed = size + min(size, wal_to_come)
-    if capacity is not None and used + needed > 0.95 * capacity:
+
+
+def require_room(target: Connection, target_name: str, incoming: int) -> int:
+    """Gives the bytes of data that the target will hold."""
+    [(capacity, data, wal, wal_to_come)] = target.execute(query("room"))
+    needed = incoming + min(incoming, wal_to_come)
+    if capacity is not None and data + wal + needed > 0.95 * capacity:
         raise Unmovable(
-            f"{target_name} has no room: the buckets need {pretty_bytes(needed)} with their WAL, and its volume "
-            f"holds {pretty_bytes(capacity)}. Use more shards or larger volumes"
+            f"{target_name} has no room: the buckets need {pretty_bytes(needed)} with their WAL, and "
+            f"{pretty_bytes(data + wal)} of its {pretty_bytes(capacity)} are taken. Use more shards"
         )
+    return int(data + incoming)
 
 
 def definitions(conn: Connection, bucket: int) -> Definitions:

@@ -14,6 +14,7 @@ from shardwright.ledger.connection import Connection, confirmed, scalar
 from shardwright.ledger.directory import Directory, map_of
 from shardwright.ledger.state import read_directory
 from shardwright.move.errors import MoveError
+from shardwright.move.identity import restore_identities
 from shardwright.move.link import Link
 from shardwright.move.sessions import end_other_attempts
 from shardwright.move.sqlcall import query, run, run_on
@@ -66,7 +67,8 @@ def close_link(link: str, conns: Mapping[str, Connection], is_alone: IsAlone | N
 def closing_steps(
     link: str, conns: Mapping[str, Connection], is_alone: IsAlone | None = None
 ) -> Iterator[str]:
-    for conn in conns.values():
+    # Twice, because the end that was marked first may have been created only afterwards.
+    for conn in [*conns.values()] * 2:
         _mark_closing(conn, link)
     yield "marked-closing"
     streams = (Link(link).outgoing, Link(link).incoming)
@@ -84,6 +86,10 @@ def closing_steps(
     _drop_copies(second, first, link, is_alone)
     yield "copies-dropped"
     for conn in conns.values():
+        for (bucket,) in conn.execute(
+            "SELECT id FROM shardwright.buckets WHERE link = %s", [link]
+        ).fetchall():
+            restore_identities(conn, bucket)
         with conn.transaction():
             conn.execute(
                 "UPDATE shardwright.buckets SET link = NULL WHERE link = %s AND state = 'active'", [link]

@@ -5,12 +5,16 @@ class MoveError(Exception):
     """This attempt is over. The next starts again from the ledgers."""
 
 
+class Cancelled(MoveError):
+    """The move is no longer wanted."""
+
+
 class Unmovable(MoveError):
     """Something in the buckets cannot travel. The message names it, and the cure."""
 
 
 class Recopy(MoveError):
-    """The second copy cannot be trusted, so it is thrown away."""
+    """The second copy is unfinished or cannot be trusted, so it is thrown away."""
 
     def __init__(self, message: str, reason: str = "CopyRestarted") -> None:
         super().__init__(message)

@@ -6,13 +6,13 @@ holds locks, which its own timeouts take away from a mover that stops.
 """
 
 import uuid
-from collections.abc import Iterator
+from collections.abc import Container, Iterator, Sequence
 from contextlib import contextmanager
 
 import psycopg
 from psycopg.types.json import Jsonb
 
-from shardwright.ledger.connection import confirmed
+from shardwright.ledger.connection import Connection, confirmed
 from shardwright.ledger.state import Move
 from shardwright.move import catalog
 from shardwright.move.checksum import checksum
@@ -76,7 +76,7 @@ class Flipper:
                 # Had this session timed out before the snapshots, the rollback would fail.
                 self._source.execute("ROLLBACK")
             yield "snapshots-opened"
-            size = self._compare_rows(bucket)
+            size = self._compare_rows(bucket, readers)
         finally:
             for reader in readers:
                 if not self._sessions.ended.is_set():
@@ -84,16 +84,20 @@ class Flipper:
         self.verified[bucket] = size
         yield "verified"
 
-    def _compare_rows(self, bucket: int) -> int:
-        sides = (self._sessions.source.workers[0], self._sessions.target.workers[0])
+    def _compare_rows(
+        self, bucket: int, sides: Sequence[Connection], only: Container[str] | None = None
+    ) -> int:
+        """Gives the tables' size. Comparing `only` some is for a bucket that is shut, and so is not paced."""
         slice_bytes = min(self._progress.max_bytes_per_second or _LARGEST_SLICE, _LARGEST_SLICE)
-        listed = [catalog.tables(side, [bucket]) for side in sides]
+        listed = [
+            [t for t in catalog.tables(side, [bucket]) if only is None or t.name in only] for side in sides
+        ]
 
         def sums(_: int, side: int) -> dict[str, tuple[int, int]] | None:
             def before_slice(size: int) -> None:
                 if self._progress.paused:
                     raise Blocked("paused")
-                if side == 0:
+                if side == 0 and only is None:
                     self._progress.pace(size)
 
             try:
@@ -123,17 +127,30 @@ class Flipper:
         with self._holding(bucket):
             self._compare_definitions(bucket)
             grants = run(source, "SELECT shardwright.grants(%s)", bucket)
+            doubtful = {t.name for t in catalog.weak_identities(source, [bucket]) if t.has_lookalikes}
             yield "vacuum-locked"
             with self._target_gate(bucket) as now:
                 yield "target-gate-taken"
                 sequences = self._shut(bucket, "ACCESS EXCLUSIVE")
                 yield "source-shut"
                 self._drain()
+                if doubtful:
+                    self._compare_rows(bucket, (source, target), only=doubtful)
                 yield "drained"
                 details = {"move": self._move.id, "shut_at": now, "grants": grants, "bytes": size}
                 details["size"] = pretty_bytes(size) + ("" if self._copied else " already in place")
-                ready = "SELECT shardwright.make_ready(%s, %s, %s, %s, %s, %s)"
-                run(target, ready, bucket, epoch, link, token, Jsonb(sequences), Jsonb(details))
+                ready = "SET idle_session_timeout = %s; SELECT shardwright.make_ready(%s, %s, %s, %s, %s, %s)"
+                run(
+                    target,
+                    ready,
+                    f"{self._limits.hold}s",
+                    bucket,
+                    epoch,
+                    link,
+                    token,
+                    Jsonb(sequences),
+                    Jsonb(details),
+                )
                 yield "ready"
                 if not confirmed(target, self._limits.drain):
                     raise Blocked(f"Flips wait for the synchronous standby of {self._move.target}")

@@ -40,14 +40,6 @@ class Link:
         return Link(self.id, not self.from_origin).outgoing
 
 
-def give_identities(source: Connection, buckets: Sequence[int]) -> None:
-    """Once published, a table without a replica identity refuses the application's updates."""
-    for table in catalog.weak_identities(source, buckets):
-        if table.wanted:
-            alter = sql.SQL("SET LOCAL lock_timeout = '200ms'; ALTER TABLE {} REPLICA IDENTITY {}")
-            source.execute(alter.format(sql.SQL(table.name), sql.SQL(table.wanted)))
-
-
 def open_at_source(source: Connection, link: Link, move: str, target: str, epochs: Mapping[int, int]) -> None:
     """From this commit on the buckets take no DDL, and are published."""
     buckets = list(epochs)
@@ -56,7 +48,7 @@ def open_at_source(source: Connection, link: Link, move: str, target: str, epoch
         catalog.require_movable(source, buckets)
         if any(table.wanted for table in catalog.weak_identities(source, buckets)):
             raise MoveError("a table was changed while the move began")
-        _add_end(source, link, move, target, origin=True, expected_bytes=0)
+        _add_end(source, link, move, target, origin=True, projected_bytes=0)
         claim = {"link": link.id, "move": move, "buckets": buckets, "epochs": list(epochs.values())}
         source.execute(query("claim_at_source"), claim)
         record_digests(source, link, buckets)
@@ -64,13 +56,13 @@ def open_at_source(source: Connection, link: Link, move: str, target: str, epoch
 
 
 def open_at_target(
-    source: Connection, target: Connection, link: Link, move: str, create_tables: bytes, expected_bytes: int
+    source: Connection, target: Connection, link: Link, move: str, create_tables: bytes, projected_bytes: int
 ) -> None:
     """Creates the empty copies. They are fenced before anyone can see them."""
     source_name = scalar(source, "SELECT shard FROM shardwright.identity")
     rows = scalar(source, "SELECT jsonb_agg(b) FROM shardwright.buckets b WHERE link = %s", [link.id]) or []
     with target.transaction():
-        _add_end(target, link, move, source_name, origin=False, expected_bytes=expected_bytes)
+        _add_end(target, link, move, source_name, origin=False, projected_bytes=projected_bytes)
         target.execute(query("claim_at_target"), {"link": link.id, "peer": source_name, "rows": Jsonb(rows)})
         target.execute("SET LOCAL statement_timeout = 0")
         target.execute(create_tables)
@@ -82,12 +74,12 @@ def open_at_target(
 
 
 def _add_end(
-    conn: Connection, link: Link, move: str, peer: str, *, origin: bool, expected_bytes: int
+    conn: Connection, link: Link, move: str, peer: str, *, origin: bool, projected_bytes: int
 ) -> None:
     conn.execute(
-        """INSERT INTO shardwright.links (id, move, peer, origin, state, timeline, expected_bytes)
+        """INSERT INTO shardwright.links (id, move, peer, origin, state, timeline, projected_bytes)
         VALUES (%s, %s, %s, %s, 'copying', shardwright.timeline(), %s)""",
-        [link.id, move, peer, origin, expected_bytes],
+        [link.id, move, peer, origin, projected_bytes],
     )
     for stream in (link.outgoing, link.incoming):
         run_on(
@@ -112,9 +104,12 @@ def record_digests(conn: Connection, link: Link, buckets: Sequence[int]) -> None
     conn.execute("UPDATE shardwright.links SET digests = %s WHERE id = %s", [Jsonb(digests), link.id])
 
 
-def create_slot_with_snapshot(replication: Connection, observer: Connection, link: Link) -> str:
+def create_slot_with_snapshot(
+    replication: Connection, observer: Connection, link: Link, patience: float
+) -> str:
     """The snapshot can be imported until the replication connection does anything else."""
     create = sql.SQL("CREATE_REPLICATION_SLOT {} LOGICAL pgoutput (SNAPSHOT 'export')")
+    run(replication, "SET lock_timeout = %s", f"{patience}s")
     try:
         [(_, _, snapshot, _)] = replication.execute(create.format(sql.Identifier(link.outgoing)))
     except psycopg.errors.LockNotAvailable:
@@ -164,9 +159,10 @@ def empty_way_back(target: Connection, link: Link, buckets: Sequence[int]) -> No
     target.execute(drop.format(sql.Identifier(link.incoming), _schemas(buckets)))
 
 
-def create_way_back_slot(target: Connection, link: Link) -> None:
+def create_way_back_slot(target: Connection, link: Link, patience: float) -> None:
     try:
-        run(target, "SELECT pg_create_logical_replication_slot(%s, 'pgoutput')", link.incoming)
+        create = "SET LOCAL lock_timeout = %s; SELECT pg_create_logical_replication_slot(%s, 'pgoutput')"
+        run(target, create, f"{patience}s", link.incoming)
     except psycopg.errors.LockNotAvailable:
         raise catalog.blocked_by_oldest(target, "The target's replication slot") from None
 

@@ -7,9 +7,10 @@ import time
 from shardwright.ledger import journal
 from shardwright.ledger.connection import scalar
 from shardwright.ledger.state import read_links
-from shardwright.move.errors import Blocked, MoveError, Recopy
+from shardwright.move.errors import Blocked, Cancelled, MoveError, Recopy
 from shardwright.move.health import retention_fault
 from shardwright.move.sessions import Sessions
+from shardwright.move.sqlcall import query
 
 log = logging.getLogger(__name__)
 
@@ -26,6 +27,7 @@ class Progress:
         self.paused = False
         self.max_bytes_per_second: int | None = None
         self._sessions = sessions
+        self._reader_pids = [worker.info.backend_pid for worker in sessions.source.workers]
         self._blocker: str | None = None
         self._blocked_since: dict[object, float] = {}
         self._lock = threading.Lock()
@@ -56,10 +58,12 @@ class Progress:
                 == "done"
             ):
                 return
-            raise MoveError("the move was cancelled")
+            raise Cancelled("the move was cancelled")
         self.paused, self.max_bytes_per_second = order
         if end and (fault := retention_fault(end)):
             raise Recopy(fault)
+        if waiter := scalar(source, query("waiter"), [self._reader_pids]):
+            raise MoveError(f"it gave way to pid {waiter}, which needs a table to itself")
 
     def enter(self, phase: str) -> None:
         if phase != self.phase:

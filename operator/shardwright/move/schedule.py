@@ -19,6 +19,9 @@ from shardwright.placement import Plan, plan
 MAX_BUCKETS_PER_MOVE = 64
 """A move creates its buckets' tables in one transaction, and a failure repeats its whole copy."""
 
+MOST_FAILED_COPIES = 3
+"""Then a move is halved, which shortens its copy and singles out a bucket that cannot be copied."""
+
 
 @dataclass(frozen=True)
 class Policy:
@@ -28,7 +31,13 @@ class Policy:
     max_concurrent_moves: int = 2
     max_bytes_per_second: int | None = None
     hold_copies: bool = False
+    """A migration is waiting."""
     may_plan: bool = True
+
+    @property
+    def preempts(self) -> bool:
+        """Whether moves must make way for the migration that is held up by them."""
+        return self.hold_copies and self.paused
 
 
 @dataclass(frozen=True)
@@ -43,14 +52,15 @@ class OrderMove:
 @dataclass(frozen=True)
 class OrderMoves:
     moves: Sequence[OrderMove]
-    to_copy: Mapping[str, Sequence[int]]
-    """All that the plan will copy, by source. If any of it cannot travel, no move is ordered."""
+    to_copy: Mapping[tuple[str, str], Sequence[int]]
+    """All that the plan has yet to copy, by source and target. If any of it cannot travel, no move is ordered."""
 
 
 @dataclass(frozen=True)
 class CancelMove:
     source: str
     move: str
+    why: str
 
 
 @dataclass(frozen=True)
@@ -112,11 +122,16 @@ def schedule(survey: Survey, policy: Policy) -> Schedule:
     planning = wanted is not None and policy.may_plan
     destinations = {b: t.target for t in wanted.transfers for b in t.buckets} if wanted and planning else {}
 
-    unwanted = [m for m in moves if planning and any(destinations.get(b) != m.target for b in m.remaining)]
+    unwanted = [
+        CancelMove(m.source, m.id, why)
+        for m in moves
+        if planning and (why := _why_cancel(m, policy, destinations))
+    ]
     rate = policy.max_bytes_per_second
     closing = list(_links_to_close(survey, policy, links, moves, destinations, planning=planning))
-    candidates = list(_candidates(shard_map, links, moves, destinations))
-    admitted = _admit(survey, policy, links, moves, candidates) if not closing else []
+    candidates = list(_candidates(shard_map, links, moves, destinations, _batch_sizes(survey)))
+    sound = [c for c in candidates if all(close.link != c.link for close in closing)]
+    admitted = _admit(survey, policy, links, moves, sound)
     # The limit is the cluster's, so it is shared by the moves that run.
     share = rate and max(1, rate // max(1, len(moves) - len(unwanted) + len(admitted)))
 
@@ -124,16 +139,19 @@ def schedule(survey: Survey, policy: Policy) -> Schedule:
     actions += [
         Tidy(name) for name, ledger in survey.ledgers.items() if ledger.stray_slots or ledger.stuck_sessions
     ]
-    actions += [CancelMove(move.source, move.id) for move in unwanted]
+    actions += unwanted
     actions += [
         SteerMove(move.source, move.id, policy.paused, share)
         for move in moves
-        if move not in unwanted and (move.paused, move.max_bytes_per_second) != (policy.paused, share)
+        if all(cancel.move != move.id for cancel in unwanted)
+        and (move.paused, move.max_bytes_per_second) != (policy.paused, share)
     ]
     actions += closing
-    if admitted:
-        orders = [OrderMove(c.source, c.target, c.epochs, share) for c in admitted]
-        actions.append(OrderMoves(orders, _to_copy(candidates) if any(not c.link for c in admitted) else {}))
+    for copies in (False, True):
+        if orders := [
+            OrderMove(c.source, c.target, c.epochs, share) for c in admitted if (not c.link) == copies
+        ]:
+            actions.append(OrderMoves(orders, _to_copy(candidates) if copies else {}))
 
     busy = {name for ends in links.values() for end in ends for name in (end.shard, end.peer)}
     busy |= {name for move in moves for name in (move.source, move.target)} | set(shard_map.layout.values())
@@ -142,6 +160,34 @@ def schedule(survey: Survey, policy: Policy) -> Schedule:
     return Schedule(
         wanted, actions, len(candidates) - len(admitted), removable, _way_back(survey, policy, usable)
     )
+
+
+def _why_cancel(move: Move, policy: Policy, destinations: Mapping[int, str]) -> str | None:
+    failing = move.failed_copies >= MOST_FAILED_COPIES
+    if any(destinations.get(bucket) != move.target for bucket in move.remaining):
+        return "the plan has changed"
+    if move.remaining and (policy.preempts or (policy.hold_copies and failing)):
+        return "a migration goes first"
+    if failing and len(move.remaining) > 1:
+        return "its copy keeps failing, and will be tried in smaller parts"
+    return None
+
+
+def _batch_sizes(survey: Survey) -> dict[str, int]:
+    """For each source, half of its smallest move that was lately given up."""
+    return {
+        name: min(
+            (
+                max(1, len(move.buckets) // 2)
+                for move in ledger.moves.values()
+                if move.failed_copies >= MOST_FAILED_COPIES
+                and move.ended_at
+                and ledger.read_at - move.ended_at < timedelta(days=1)
+            ),
+            default=MAX_BUCKETS_PER_MOVE,
+        )
+        for name, ledger in survey.ledgers.items()
+    }
 
 
 def _flipped_at(ends: Sequence[LinkEnd]) -> datetime | None:
@@ -162,16 +208,16 @@ def _links_to_close(
         shards = sorted(pair & survey.ledgers.keys())
         buckets = {bucket for end in ends for bucket in end.buckets}
         heading = {destinations[bucket] for bucket in buckets & destinations.keys()}
-        flipped_at = _flipped_at(ends)
+        flipped_at, is_needed = _flipped_at(ends), bool(heading & pair) and not policy.preempts
         if harm := next(filter(None, map(retention_fault, ends)), None):
             yield CloseLink(link, shards, harm, broken=True)
         elif len(shards) < 2 or any({m.source, m.target} == pair and buckets & set(m.buckets) for m in moves):
             continue  # a mover looks after the link that it uses
-        elif flipped_at is None and not heading & pair:
+        elif flipped_at is None and not is_needed and planning:
             yield CloseLink(link, shards, "its move is no longer wanted")
         elif fault := link_fault(ends):
             yield CloseLink(link, shards, fault, broken=True)
-        elif heading & pair or not planning:
+        elif is_needed or not planning:
             continue
         elif heading and not (policy.paused or policy.hold_copies):
             yield CloseLink(link, shards, "some of its buckets must move on to another shard")
@@ -195,6 +241,7 @@ def _candidates(
     links: Mapping[str, Sequence[LinkEnd]],
     moves: Sequence[Move],
     destinations: Mapping[int, str],
+    batch_sizes: Mapping[str, int],
 ) -> Iterator[_Candidate]:
     """The moves that the plan needs and that are not yet ordered, those without a copy first."""
     ordered = {bucket for move in moves for bucket in move.remaining}
@@ -206,8 +253,9 @@ def _candidates(
             warm = end is not None and {end.shard, end.peer} == {owner.shard, target}
             groups[owner.shard, target, end.id if end and warm else None].append(bucket)
     for (source, target, link), buckets in sorted(groups.items(), key=lambda group: group[0][2] is None):
-        for start in range(0, len(buckets), MAX_BUCKETS_PER_MOVE):
-            batch = buckets[start : start + MAX_BUCKETS_PER_MOVE]
+        size = len(buckets) if link else batch_sizes[source]
+        for start in range(0, len(buckets), size):
+            batch = buckets[start : start + size]
             held = link is None and any(bucket in linked for bucket in batch)
             yield _Candidate(source, target, {b: shard_map.owners[b].epoch for b in batch}, link, held)
 
@@ -250,12 +298,12 @@ def _admit(
     return admitted
 
 
-def _to_copy(candidates: Sequence[_Candidate]) -> dict[str, list[int]]:
-    by_source: dict[str, list[int]] = defaultdict(list)
+def _to_copy(candidates: Sequence[_Candidate]) -> dict[tuple[str, str], list[int]]:
+    by_pair: dict[tuple[str, str], list[int]] = defaultdict(list)
     for candidate in candidates:
         if not candidate.link:
-            by_source[candidate.source] += candidate.epochs
-    return dict(by_source)
+            by_pair[candidate.source, candidate.target] += candidate.epochs
+    return dict(by_pair)
 
 
 def _way_back(survey: Survey, policy: Policy, links: Sequence[Sequence[LinkEnd]]) -> WayBack | None:

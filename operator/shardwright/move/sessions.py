@@ -31,7 +31,7 @@ ADMIN_SETTINGS = {
     "row_security": "off",
     "client_connection_check_interval": "1s",
 }
-_UNHURRIED = {"statement_timeout": "0", "idle_in_transaction_session_timeout": "0"}
+UNHURRIED = {"statement_timeout": "0", "idle_in_transaction_session_timeout": "0"}
 
 
 @dataclass(frozen=True)
@@ -91,7 +91,7 @@ class Sessions:
 
     def _open_side(self, conninfo: str) -> Side:
         pulse = {"synchronous_commit": "off", "idle_session_timeout": f"{self.limits.lease}s"}
-        wanted = [{}, {}, *[_UNHURRIED] * self.limits.workers, pulse]
+        wanted = [{}, {}, *[UNHURRIED] * self.limits.workers, pulse]
         with ThreadPoolExecutor(len(wanted)) as pool:
             main, aside, *workers, heart = pool.map(lambda settings: self.open(conninfo, settings), wanted)
         return Side(conninfo, main, aside, heart, workers)

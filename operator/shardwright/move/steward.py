@@ -1,6 +1,7 @@
 """Carrying out the schedule's actions. Each is safe to repeat, and safe if decided from an old reading."""
 
 import secrets
+from collections import Counter
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from functools import cache
@@ -44,12 +45,13 @@ def carry_out(action: Action, conninfos: Mapping[str, str], is_alone: IsAlone | 
 
 
 def _order_all(action: OrderMoves, shard: Shards) -> None:
-    for source, buckets in action.to_copy.items():
+    incoming: Counter[str] = Counter()
+    for (source, target), buckets in action.to_copy.items():
         catalog.require_movable(shard(source), buckets)
-    for move in action.moves:
-        if to_copy := [bucket for bucket in move.epochs if bucket in action.to_copy.get(move.source, ())]:
-            size = sum(table.bytes_with_indexes for table in catalog.tables(shard(move.source), to_copy))
-            catalog.require_welcome(shard(move.source), shard(move.target), move.target, size)
+        catalog.require_same_types(shard(source), shard(target), target)
+        incoming[target] += catalog.size(shard(source), buckets)
+    for target, size in incoming.items():
+        catalog.require_room(shard(target), target, size)
     for move in action.moves:
         order(shard(move.source), move)
 
@@ -71,7 +73,7 @@ def _cancel(action: CancelMove, source: Connection) -> None:
         blocker = NULL, lag_bytes = NULL WHERE id = %s AND state = 'open' RETURNING target"""
     with source.transaction():
         for (target,) in source.execute(cancel, [action.move]).fetchall():
-            message = f"Stopped the move from {action.source} to {target}, since the plan has changed"
+            message = f"Stopped the move from {action.source} to {target}, since {action.why}"
             journal.record(source, action.move, "MoveCancelled", message)
     end_other_attempts(source, action.move)
 

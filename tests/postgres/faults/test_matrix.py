@@ -61,7 +61,7 @@ def without_the_drain():
 
 
 def without_the_checksum():
-    Flipper._compare_rows = lambda self, bucket: 0
+    Flipper._compare_rows = lambda *_, **__: 0
 
 
 @pytest.mark.parametrize(

@@ -60,8 +60,11 @@ BEGIN
     INSERT INTO shardwright.handovers VALUES (bucket, new_token, new_details)
     ON CONFLICT ON CONSTRAINT handovers_pkey DO UPDATE SET token = new_token, details = new_details;
     FOR s IN SELECT * FROM jsonb_each(sequences) LOOP
-        -- RESTART gives the sequence new storage: that empties old caches, and makes setval transactional.
-        EXECUTE format('ALTER SEQUENCE %s RESTART', s.key);
+        -- RESTART makes sessions forget the values that they cached when the bucket was last here.
+        IF (SELECT seqcache > 1 FROM pg_sequence WHERE seqrelid = s.key::regclass) THEN
+            EXECUTE format('ALTER SEQUENCE %s RESTART', s.key);
+        END IF;
+        -- This outlives a rollback, harmlessly: the copy is fenced until another call gets this far.
         PERFORM setval(s.key::regclass, (s.value ->> 0)::bigint, (s.value ->> 1)::boolean);
     END LOOP;
 END $$;

@@ -29,32 +29,42 @@ BEGIN
     RETURN seen;
 END $$;
 
--- Streams carry no DDL, so a linked bucket takes none, nor does anything that it might depend on.
+-- Streams carry no DDL, so a shard with a link takes none but on temporary objects and subscriptions.
 -- Movers get past this with session_replication_role, which only the admin can set.
 CREATE FUNCTION shardwright.refuse_ddl() RETURNS event_trigger
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    schemas text[];
+    refused boolean;
     link record;
 BEGIN
-    -- A temporary view could reach a retired copy without passing its schema's privileges.
-    IF TG_EVENT = 'sql_drop' THEN
-        SELECT array_agg(coalesce(CASE object_type WHEN 'schema' THEN object_name END, schema_name, ''))
-        INTO schemas FROM pg_event_trigger_dropped_objects()
-        WHERE original AND NOT is_temporary AND object_type <> 'subscription';
+    IF TG_TAG LIKE '% SUBSCRIPTION' THEN
+        RETURN;
+    ELSIF TG_EVENT = 'ddl_command_start' THEN
+        -- Refused early where that is certain, or it would first queue for its lock, with traffic behind it.
+        refused := pg_my_temp_schema() = 0 AND (TG_TAG LIKE 'ALTER %' OR TG_TAG = 'CREATE INDEX');
+    ELSIF TG_EVENT = 'sql_drop' THEN
+        refused := EXISTS (SELECT FROM pg_event_trigger_dropped_objects() WHERE original AND NOT is_temporary);
     ELSE
-        SELECT array_agg(coalesce(schema_name, '')) INTO schemas FROM pg_event_trigger_ddl_commands()
-        WHERE object_type <> 'subscription'
-            AND (schema_name IS DISTINCT FROM 'pg_temp' OR object_type NOT IN ('table', 'index', 'sequence'));
+        refused := EXISTS (
+            SELECT FROM pg_event_trigger_ddl_commands() made
+            WHERE made.object_type <> 'rule' AND made.schema_name IS DISTINCT FROM 'pg_temp'
+                OR made.object_type = 'rule' AND TG_TAG <> 'CREATE VIEW'
+                -- A temporary view or function could reach a retired copy without passing its schema's privileges.
+                OR made.object_type IN ('view', 'function', 'procedure') AND EXISTS (
+                    SELECT FROM shardwright.buckets b, shardwright.relations(b.id) r, pg_depend d
+                    WHERE b.link IS NOT NULL AND d.refclassid = 'pg_class'::regclass AND d.refobjid = r.oid
+                        AND (d.objid = made.objid OR d.objid IN (SELECT oid FROM pg_rewrite WHERE ev_class = made.objid))
+                )
+        );
     END IF;
-    IF schemas IS NULL THEN
+    IF NOT refused THEN
         RETURN;
     END IF;
-    PERFORM pg_advisory_xact_lock_shared(shardwright.gate(), -1); -- a new link waits for DDL under way
+    IF TG_EVENT <> 'ddl_command_start' THEN
+        PERFORM pg_advisory_xact_lock_shared(shardwright.gate(), -1); -- a new link waits for DDL under way
+    END IF;
     SELECT l.move, l.peer, b.id AS bucket INTO link
-    FROM shardwright.buckets b JOIN shardwright.links l ON l.id = b.link, unnest(schemas) AS touched
-    WHERE touched = shardwright.schema_name(b.id) OR touched !~ '^bucket_[0-9]+$'
-    ORDER BY b.id LIMIT 1;
+    FROM shardwright.buckets b JOIN shardwright.links l ON l.id = b.link ORDER BY b.id LIMIT 1;
     IF FOUND THEN
         RAISE EXCEPTION '% is refused while move % keeps a copy of bucket % on %',
             TG_TAG, link.move, link.bucket, link.peer USING
@@ -63,5 +73,6 @@ BEGIN
     END IF;
 END $$;
 
+CREATE EVENT TRIGGER shardwright_refuse_ddl_early ON ddl_command_start EXECUTE FUNCTION shardwright.refuse_ddl();
 CREATE EVENT TRIGGER shardwright_refuse_ddl ON ddl_command_end EXECUTE FUNCTION shardwright.refuse_ddl();
 CREATE EVENT TRIGGER shardwright_refuse_drop ON sql_drop EXECUTE FUNCTION shardwright.refuse_ddl();

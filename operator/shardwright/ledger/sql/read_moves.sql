@@ -1,6 +1,6 @@
 -- Open moves, and the latest that have ended.
 SELECT m.id, i.shard AS source, m.target, m.buckets, m.epochs, m.state, m.paused, m.max_bytes_per_second,
-    m.phase, m.bytes_total, m.bytes_copied, m.lag_bytes, m.blocker, m.created_at, m.ended_at,
+    m.phase, m.bytes_total, m.bytes_copied, m.lag_bytes, m.blocker, m.failed_copies, m.created_at, m.ended_at,
     ARRAY(
         SELECT b.id FROM unnest(m.buckets, m.epochs) AS ordered (id, epoch)
         JOIN shardwright.buckets b USING (id, epoch) WHERE b.state = 'active' ORDER BY b.id

@@ -35,7 +35,7 @@ CREATE TABLE shardwright.links (
     origin boolean NOT NULL, -- the buckets were copied from here
     state text NOT NULL CHECK (state IN ('copying', 'streaming', 'closing')),
     timeline bigint NOT NULL,
-    expected_bytes bigint NOT NULL DEFAULT 0,
+    projected_bytes bigint NOT NULL DEFAULT 0, -- of data on this server, once the copy is done
     digests jsonb NOT NULL DEFAULT '{}', -- of each bucket's definitions, as they were at the copy
     flipped_at timestamptz
 );
@@ -58,6 +58,7 @@ CREATE TABLE shardwright.buckets (
     first_id bigint NOT NULL,
     last_id bigint NOT NULL CHECK (last_id > first_id AND last_id < 9007199254740992),
     schema_steps integer NOT NULL DEFAULT 0,
+    own_identities jsonb NOT NULL DEFAULT '{}', -- of the tables that a move has lent a replica identity
     link text REFERENCES shardwright.links,
     CHECK ((modulus IS NULL) = (remainder IS NULL)),
     CHECK (num_nonnulls(modulus, keys, coalesce(lower, upper)) <= 1)
@@ -84,6 +85,7 @@ CREATE TABLE shardwright.moves (
     bytes_copied bigint NOT NULL DEFAULT 0,
     lag_bytes bigint,
     blocker text,
+    failed_copies integer NOT NULL DEFAULT 0,
     created_at timestamptz NOT NULL DEFAULT now(),
     ended_at timestamptz
 );

@@ -5,7 +5,8 @@ WITH claimed AS (
         source_row || jsonb_build_object('state', 'incoming', 'peer', %(peer)s::text, 'link', %(link)s::text))).*
     FROM jsonb_array_elements(%(rows)s) AS source_row
     ON CONFLICT (id) DO UPDATE SET state = excluded.state, epoch = excluded.epoch, peer = excluded.peer,
-        link = excluded.link, schema_steps = excluded.schema_steps, excluded = excluded.excluded
+        link = excluded.link, schema_steps = excluded.schema_steps, excluded = excluded.excluded,
+        own_identities = excluded.own_identities
     WHERE b.state = 'retired' AND b.link IS NULL AND b.epoch <= excluded.epoch
     RETURNING b.id
 )

@@ -8,7 +8,7 @@ SELECT name,
         -- The fence takes away a sequence's privileges, and the flip carries them over.
         ARRAY(SELECT item::text FROM unnest(coalesce(relacl, acldefault('r', relowner))) item
             WHERE relkind <> 'S' ORDER BY 1),
-        ARRAY(SELECT (attname, format_type(atttypid, atttypmod), attcollation::regcollation, attnotnull, atthasdef,
+        ARRAY(SELECT (attname, format_type(atttypid, atttypmod), attcollation::regcollation, attnotnull,
                 attidentity, attgenerated, ARRAY(SELECT item::text FROM unnest(attacl) item ORDER BY 1))::text
             FROM pg_attribute WHERE attrelid = r.oid AND attnum > 0 AND NOT attisdropped ORDER BY attnum),
         (SELECT (seqtypid::regtype, seqstart, seqincrement, seqmax, seqmin, seqcache, seqcycle)::text
