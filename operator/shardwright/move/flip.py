@@ -126,10 +126,21 @@ class Flipper:
         self.forward.require_caught_up()
         with self._holding(bucket):
             self._compare_definitions(bucket)
-            grants = run(source, "SELECT shardwright.grants(%s)", bucket)
             doubtful = {t.name for t in catalog.weak_identities(source, [bucket]) if t.has_lookalikes}
+            grants = run(source, "SELECT shardwright.retire(%s, %s, %s, %s)", bucket, epoch, link, token)
             yield "vacuum-locked"
-            with self._target_gate(bucket) as now:
+            with self._target_gate(bucket):
+                shown = pretty_bytes(size) + ("" if self._copied else " already in place")
+                details = Jsonb({"move": self._move.id, "grants": grants, "bytes": size, "size": shown})
+                run(
+                    target,
+                    "SELECT shardwright.make_ready(%s, %s, %s, %s, %s)",
+                    bucket,
+                    epoch,
+                    link,
+                    token,
+                    details,
+                )
                 yield "target-gate-taken"
                 sequences = self._shut(bucket, "ACCESS EXCLUSIVE")
                 yield "source-shut"
@@ -137,26 +148,12 @@ class Flipper:
                 if doubtful:
                     self._compare_rows(bucket, (source, target), only=doubtful)
                 yield "drained"
-                details = {"move": self._move.id, "shut_at": now, "grants": grants, "bytes": size}
-                details["size"] = pretty_bytes(size) + ("" if self._copied else " already in place")
-                ready = "SET idle_session_timeout = %s; SELECT shardwright.make_ready(%s, %s, %s, %s, %s, %s)"
-                run(
-                    target,
-                    ready,
-                    f"{self._limits.hold}s",
-                    bucket,
-                    epoch,
-                    link,
-                    token,
-                    Jsonb(sequences),
-                    Jsonb(details),
-                )
+                run(target, "SELECT shardwright.set_sequences(%s); COMMIT", Jsonb(sequences))
                 yield "ready"
                 if not confirmed(target, self._limits.drain):
                     raise Blocked(f"Flips wait for the synchronous standby of {self._move.target}")
                 yield "ready-confirmed"
-                retire = "SELECT shardwright.retire(%s, %s, %s, %s, %s, %s); COMMIT"
-                run(source, retire, bucket, epoch, link, token, Jsonb(grants), self._move.id)
+                run(source, "SELECT shardwright.require_wanted(%s); COMMIT", self._move.id)
                 yield "retired"
                 proof = run(
                     source, "SELECT shardwright.handover_token(%s, %s, %s)", bucket, epoch, self._move.target
@@ -195,9 +192,10 @@ class Flipper:
             run(
                 self._source,
                 """BEGIN; SET LOCAL idle_in_transaction_session_timeout = %s; SET LOCAL deadlock_timeout = '20ms';
-                SET LOCAL lock_timeout = '500ms'; SELECT shardwright.lock_tables(%s, 'SHARE UPDATE EXCLUSIVE')""",
+                SET LOCAL lock_timeout = '500ms'; SELECT shardwright.hold_bucket(%s, %s)""",
                 f"{self._limits.hold}s",
                 bucket,
+                self._epochs[bucket],
             )
             yield
         except _LOCK_WAIT_ENDED:
@@ -211,27 +209,36 @@ class Flipper:
             raise
 
     @contextmanager
-    def _target_gate(self, bucket: int) -> Iterator[str]:
-        """Makes redirected clients wait on the target. Gives the target's time."""
-        idle = f"{self._lock_waits[bucket] + self._limits.hold}s"
-        take = """SET idle_session_timeout = %s; SET LOCAL lock_timeout = '500ms';
-            SELECT pg_advisory_lock(shardwright.gate(), %s); SELECT clock_timestamp()::text"""
+    def _target_gate(self, bucket: int) -> Iterator[None]:
+        """Makes redirected clients wait on the target, and begins a transaction there.
+
+        That transaction idles while the source waits for its locks. The session's own timeout follows it.
+        """
+        take = """BEGIN; SET idle_session_timeout = %s; COMMIT; BEGIN; SET LOCAL idle_in_transaction_session_timeout = %s;
+            SET LOCAL lock_timeout = '500ms'; SELECT pg_advisory_lock(shardwright.gate(), %s)"""
         release = "SELECT pg_advisory_unlock_all(); RESET idle_session_timeout"
+        hold = self._limits.hold
         try:
-            yield run(self._target, take, idle, bucket)
+            run(self._target, take, f"{hold}s", f"{self._lock_waits[bucket] + hold}s", bucket)
+            yield
         except (Blocked, *_LOCK_WAIT_ENDED):
+            self._target.rollback()
             run(self._target, release)
             raise
         run(self._target, release)
 
     def _shut(self, bucket: int, mode: str) -> object:
-        """Takes the source's gate and locks the tables. One timeout bounds all these waits together."""
+        """Takes the source's gate and locks the tables. One timeout bounds all these waits together.
+
+        With the strongest lock the sequences stop too, and their positions are returned.
+        """
         return run(
             self._source,
             """SET LOCAL statement_timeout = %s; SET LOCAL lock_timeout = 0;
-            SELECT shardwright.shut(%s, %s, %s); SET LOCAL statement_timeout = %s""",
+            SELECT CASE WHEN %s THEN shardwright.stop_sequences(%s) END FROM shardwright.shut(%s, %s);
+            SET LOCAL statement_timeout = %s""",
             f"{self._lock_waits[bucket]}s",
-            *(bucket, self._epochs[bucket], mode),
+            *(mode == "ACCESS EXCLUSIVE", bucket, bucket, mode),
             f"{self._limits.hold}s",
         )
 

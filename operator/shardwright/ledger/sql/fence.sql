@@ -55,12 +55,21 @@ BEGIN
     END LOOP;
 END $$;
 
+-- Between two looks at something that a shut bucket waits for. No sleep is shorter than a millisecond, which is
+-- longer than the usual wait, so the first looks follow each other at once.
+CREATE FUNCTION shardwright.nap(waiting_since timestamptz) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    IF clock_timestamp() > waiting_since + interval '500 microseconds' THEN
+        PERFORM pg_sleep(0.0005);
+    END IF;
+END $$;
+
 -- Whether every commit that the caller has seen is on the synchronous standby, if there should be one.
 -- A synchronous commit is no proof: it also returns when cancelled, or when the standby is struck off.
 CREATE FUNCTION shardwright.confirmed(patience interval) RETURNS boolean LANGUAGE plpgsql AS $$
 DECLARE
     needed pg_lsn := pg_current_wal_flush_lsn();
-    deadline timestamptz := clock_timestamp() + patience;
+    started timestamptz := clock_timestamp();
 BEGIN
     IF current_setting('synchronous_standby_names') = '' AND NOT coalesce(
         (SELECT s.replicated FROM shardwright.shards s JOIN shardwright.identity i ON i.shard = s.name), true
@@ -76,8 +85,8 @@ BEGIN
         ) THEN
             RETURN true;
         END IF;
-        EXIT WHEN clock_timestamp() >= deadline;
-        PERFORM pg_sleep(0.0005);
+        EXIT WHEN clock_timestamp() >= started + patience;
+        PERFORM shardwright.nap(started);
     END LOOP;
     RETURN false;
 END $$;

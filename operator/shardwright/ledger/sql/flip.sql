@@ -1,4 +1,5 @@
--- The steps of a flip, in order. Each begins with its compare-and-set.
+-- The steps of a flip, in order. Both sides write their changes before the bucket is shut, where nobody can see
+-- them yet, so that little more than the commits is left for the pause.
 
 CREATE FUNCTION shardwright.lock_tables(bucket integer, mode text) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
@@ -13,43 +14,38 @@ BEGIN
     END IF;
 END $$;
 
--- Source. LOCK does not take sequences, so each is given to the owner that it already has.
-CREATE FUNCTION shardwright.freeze_sequences(bucket integer) RETURNS jsonb
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
-DECLARE
-    s record;
-    position jsonb;
-    positions jsonb := '{}';
+-- Source. Keeps others from flipping the bucket and makes autovacuum yield, but stops no traffic.
+CREATE FUNCTION shardwright.hold_bucket(bucket integer, at_epoch bigint) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
-    FOR s IN SELECT c.oid::regclass::text AS name, c.relowner::regrole AS owner
-        FROM shardwright.relations(bucket) c WHERE c.relkind = 'S'
-    LOOP
-        EXECUTE format('ALTER SEQUENCE %s OWNER TO %s', s.name, s.owner);
-        EXECUTE format('SELECT jsonb_build_array(last_value, is_called) FROM %s', s.name) INTO position;
-        positions := positions || jsonb_build_object(s.name, position);
-    END LOOP;
-    RETURN positions;
-END $$;
-
--- Source. Waits out the transactions in the bucket, and keeps new ones out until this one ends.
--- With the strongest lock, the sequences stop too, and their positions are returned.
-CREATE FUNCTION shardwright.shut(bucket integer, at_epoch bigint, mode text) RETURNS jsonb LANGUAGE plpgsql AS $$
-BEGIN
-    PERFORM pg_advisory_xact_lock(shardwright.gate(), bucket);
-    PERFORM FROM shardwright.buckets b WHERE b.id = bucket AND b.state = 'active' AND b.epoch = at_epoch;
+    PERFORM shardwright.lock_tables(bucket, 'SHARE UPDATE EXCLUSIVE');
+    PERFORM FROM shardwright.buckets b WHERE b.id = bucket AND b.state = 'active' AND b.epoch = at_epoch
+    FOR NO KEY UPDATE;
     PERFORM shardwright.require(FOUND, format('bucket %s is active at epoch %s', bucket, at_epoch));
-    -- Below the usual deadlock_timeout: in a deadlock with a client that skips the gate, the mover gives way.
-    SET LOCAL lock_timeout = '500ms';
-    PERFORM shardwright.lock_tables(bucket, mode);
-    RETURN CASE WHEN mode = 'ACCESS EXCLUSIVE' THEN shardwright.freeze_sequences(bucket) END;
 END $$;
 
--- Target. The copy is whole, and may be activated by whoever brings the token.
-CREATE FUNCTION shardwright.make_ready(
-    bucket integer, new_epoch bigint, via text, new_token uuid, sequences jsonb, new_details jsonb
-) RETURNS void LANGUAGE plpgsql AS $$
+-- Source. Committing this is the commit point of the flip.
+CREATE FUNCTION shardwright.retire(bucket integer, new_epoch bigint, via text, new_token uuid) RETURNS jsonb
+LANGUAGE plpgsql AS $$
 DECLARE
-    s record;
+    destination text;
+    stream text;
+    grants jsonb := shardwright.grants(bucket);
+BEGIN
+    UPDATE shardwright.links l SET flipped_at = clock_timestamp() WHERE l.id = via RETURNING l.peer INTO destination;
+    stream := shardwright.hold_link(via, 'streaming');
+    UPDATE shardwright.buckets b SET state = 'retired', epoch = new_epoch, peer = destination
+    WHERE b.id = bucket AND b.link = via AND b.state = 'active' AND b.epoch = new_epoch - 1;
+    PERFORM shardwright.require(FOUND, format('bucket %s is active at epoch %s', bucket, new_epoch - 1));
+    INSERT INTO shardwright.handovers VALUES (bucket, new_token)
+    ON CONFLICT ON CONSTRAINT handovers_pkey DO UPDATE SET token = new_token, details = '{}';
+    PERFORM shardwright.fence(grants);
+    EXECUTE format('ALTER PUBLICATION %I DROP TABLES IN SCHEMA %I', stream, shardwright.schema_name(bucket));
+    RETURN grants;
+END $$;
+
+-- Target. Committing this says that the copy is whole, and may be activated by whoever brings the token.
+CREATE FUNCTION shardwright.make_ready(bucket integer, new_epoch bigint, via text, new_token uuid, new_details jsonb)
+RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     PERFORM shardwright.hold_link(via, 'streaming');
     UPDATE shardwright.buckets b SET state = 'ready', epoch = new_epoch
@@ -59,36 +55,63 @@ BEGIN
     PERFORM shardwright.require(FOUND, format('bucket %s follows epoch %s', bucket, new_epoch - 1));
     INSERT INTO shardwright.handovers VALUES (bucket, new_token, new_details)
     ON CONFLICT ON CONSTRAINT handovers_pkey DO UPDATE SET token = new_token, details = new_details;
-    FOR s IN SELECT * FROM jsonb_each(sequences) LOOP
-        -- RESTART makes sessions forget the values that they cached when the bucket was last here.
-        IF (SELECT seqcache > 1 FROM pg_sequence WHERE seqrelid = s.key::regclass) THEN
-            EXECUTE format('ALTER SEQUENCE %s RESTART', s.key);
-        END IF;
-        -- This outlives a rollback, harmlessly: the copy is fenced until another call gets this far.
-        PERFORM setval(s.key::regclass, (s.value ->> 0)::bigint, (s.value ->> 1)::boolean);
-    END LOOP;
+    -- RESTART makes sessions forget the values that they cached when the bucket was last here.
+    EXECUTE (
+        SELECT coalesce(string_agg(format('ALTER SEQUENCE %s RESTART', c.oid::regclass), ';'), '')
+        FROM shardwright.relations(bucket) c JOIN pg_sequence s ON s.seqrelid = c.oid WHERE s.seqcache > 1
+    );
+    -- A rehearsal, so that the real activation finds its code compiled and its catalogs read.
+    BEGIN
+        PERFORM shardwright.activate(bucket, new_epoch, new_token);
+        RAISE SQLSTATE 'SW003';
+    EXCEPTION WHEN SQLSTATE 'SW003' THEN
+    END;
+    UPDATE shardwright.handovers h SET details = details || jsonb_build_object('shut_at', clock_timestamp())
+    WHERE h.bucket = make_ready.bucket;
 END $$;
 
--- Source. Committing this is the commit point of the flip.
-CREATE FUNCTION shardwright.retire(
-    bucket integer, new_epoch bigint, via text, new_token uuid, grants jsonb, by_move text
-) RETURNS void LANGUAGE plpgsql AS $$
-DECLARE
-    destination text;
-    stream text;
+-- Source. Waits out the transactions in the bucket, and keeps new ones out until this one ends.
+CREATE FUNCTION shardwright.shut(bucket integer, mode text) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
-    UPDATE shardwright.links l SET flipped_at = now() WHERE l.id = via RETURNING l.peer INTO destination;
-    stream := shardwright.hold_link(via, 'streaming');
-    PERFORM FROM shardwright.moves m
-    WHERE m.id = by_move AND m.state = 'open' AND NOT m.paused AND m.target = destination FOR SHARE;
-    PERFORM shardwright.require(FOUND, format('move %s is still wanted', by_move));
-    UPDATE shardwright.buckets b SET state = 'retired', epoch = new_epoch, peer = destination
-    WHERE b.id = bucket AND b.link = via AND b.state = 'active' AND b.epoch = new_epoch - 1;
-    PERFORM shardwright.require(FOUND, format('bucket %s is active at epoch %s', bucket, new_epoch - 1));
-    INSERT INTO shardwright.handovers VALUES (bucket, new_token)
-    ON CONFLICT ON CONSTRAINT handovers_pkey DO UPDATE SET token = new_token, details = '{}';
-    PERFORM shardwright.fence(grants);
-    EXECUTE format('ALTER PUBLICATION %I DROP TABLES IN SCHEMA %I', stream, shardwright.schema_name(bucket));
+    PERFORM pg_advisory_xact_lock(shardwright.gate(), bucket);
+    -- Below the usual deadlock_timeout: in a deadlock with a client that skips the gate, the mover gives way.
+    SET LOCAL lock_timeout = '500ms';
+    PERFORM shardwright.lock_tables(bucket, mode);
+END $$;
+
+-- Source. Stops the sequences, and says where. LOCK does not take them, so each is given to its own owner.
+CREATE FUNCTION shardwright.stop_sequences(bucket integer) RETURNS jsonb LANGUAGE plpgsql AS $$
+DECLARE
+    s record;
+    position bigint;
+    is_called boolean;
+    positions jsonb := '[]';
+BEGIN
+    FOR s IN SELECT c.oid::regclass AS name, c.relowner::regrole AS owner
+        FROM shardwright.relations(bucket) c WHERE c.relkind = 'S'
+    LOOP
+        EXECUTE format('ALTER SEQUENCE %s OWNER TO %s', s.name, s.owner);
+        position := pg_sequence_last_value(s.name);
+        is_called := position IS NOT NULL;
+        IF NOT is_called THEN
+            EXECUTE format('SELECT last_value FROM %s', s.name) INTO position;
+        END IF;
+        positions := positions || jsonb_build_array(jsonb_build_array(s.name, position, is_called));
+    END LOOP;
+    RETURN positions;
+END $$;
+
+-- Target, after make_ready. This outlives a rollback, harmlessly: the copy stays fenced until it is done again.
+CREATE FUNCTION shardwright.set_sequences(positions jsonb) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM setval((p ->> 0)::regclass, (p ->> 1)::bigint, (p ->> 2)::boolean) FROM jsonb_array_elements(positions) p;
+END $$;
+
+-- Source, just before the commit point.
+CREATE FUNCTION shardwright.require_wanted(move text) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM FROM shardwright.moves m WHERE m.id = move AND m.state = 'open' AND NOT m.paused FOR SHARE;
+    PERFORM shardwright.require(FOUND, format('move %s is still wanted', move));
 END $$;
 
 -- Source. Does not ask whether the retirement would survive a failover: the caller must know that.

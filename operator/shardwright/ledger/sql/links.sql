@@ -18,13 +18,13 @@ END $$;
 CREATE FUNCTION shardwright.await_marker(stream text, marker bigint, patience interval) RETURNS boolean
 LANGUAGE plpgsql AS $$
 DECLARE
-    deadline timestamptz := clock_timestamp() + patience;
+    started timestamptz := clock_timestamp();
     seen boolean;
 BEGIN
     LOOP
         EXECUTE format('SELECT marker >= $1 FROM shardwright.%I', stream) INTO seen USING marker;
-        EXIT WHEN seen OR clock_timestamp() >= deadline;
-        PERFORM pg_sleep(0.0005);
+        EXIT WHEN seen OR clock_timestamp() >= started + patience;
+        PERFORM shardwright.nap(started);
     END LOOP;
     RETURN seen;
 END $$;
