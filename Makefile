@@ -15,7 +15,7 @@ PG ?=
 # These tests mostly wait, so more of them run at once than there are cores.
 PARALLEL ?= -n 3
 
-.PHONY: help demo test lint test-unit test-model test-packaging test-postgres test-e2e \
+.PHONY: help demo soak bench test lint test-unit test-model test-packaging test-postgres test-e2e \
 	up down images venv format generate lock
 
 help: ## List the targets
@@ -51,6 +51,14 @@ test-e2e: venv ## Run the tests on the local cluster, and end it if this started
 	hack/cluster status || trap 'hack/cluster down' EXIT; \
 	$(MAKE) up; \
 	hack/cluster run $(BIN)/pytest tests/e2e $(ARGS)
+
+soak: export SHARDWRIGHT_SOAK = 1
+soak: ## Run the whole fault matrix, a thousand flips amid faults, and the longer model and cluster tests
+	$(MAKE) test-postgres ARGS='-k faults'
+	$(MAKE) test-model test-e2e
+
+bench: venv ## Measure each speed target beside its peer, and write docs/performance.md
+	bin=$$(hack/postgres $(PG)); SHARDWRIGHT_TEST_PG_BIN=$$bin $(BIN)/python -m tests.bench $(ARGS)
 
 up: ## Start the local cluster, with the operator installed from the chart
 	@hack/cluster up

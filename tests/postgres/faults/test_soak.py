@@ -55,7 +55,7 @@ def move_amid_faults(fleet, chance, injected):
 
 
 @pytest.mark.timeout(7200)
-def test_flips_amid_random_faults_lose_nothing(make_fleet, capsys):
+def test_flips_amid_random_faults_lose_nothing(make_fleet, record_property):
     fleet = make_arena(make_fleet, buckets=8)
     chance, injected = random.Random(int(os.environ.get("SHARDWRIGHT_SEED", "1"))), Counter()
     with traffic_on(fleet, [fleet.keys_in(bucket)[0] for bucket in [*BUCKETS, 1]]) as traffic:
@@ -67,7 +67,6 @@ def test_flips_amid_random_faults_lose_nothing(make_fleet, capsys):
     found = traffic.check(faults=True, id_blocks=False)
     assert sum(row.epoch - 1 for row in fleet.survey().map.owners.values()) == FLIPS
     assert_tidy(fleet)
-    with capsys.disabled():
-        print(
-            f"\n{FLIPS} flips; {traffic.writes} writes acknowledged, {found} found; faults: {dict(injected)}"
-        )
+    record_property(
+        "summary", f"{FLIPS} flips, {traffic.writes} writes acknowledged, {found} found; {dict(injected)}"
+    )
