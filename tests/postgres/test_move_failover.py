@@ -8,9 +8,9 @@ import pytest
 from shardwright import Cluster
 from shardwright.keys import Handover
 from shardwright.move import steward
+from shardwright.move.actions import CloseLink
 from shardwright.move.errors import MoveError
 from shardwright.move.mover import carry_out_move
-from shardwright.move.schedule import CloseLink
 from tests.support.resharding import (
     Operator,
     assert_tidy,

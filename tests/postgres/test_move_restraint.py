@@ -6,10 +6,10 @@ import psycopg
 import pytest
 
 from shardwright.move import steward
+from shardwright.move.actions import SteerMove
 from shardwright.move.errors import Unmovable
 from shardwright.move.health import retention_fault
 from shardwright.move.mover import carry_out_move
-from shardwright.move.schedule import SteerMove
 from tests.support.resharding import (
     Operator,
     assert_tidy,

@@ -7,7 +7,7 @@ import pytest
 
 from shardwright.ledger.errors import STALE
 from shardwright.move import steward
-from shardwright.move.schedule import OrderMove
+from shardwright.move.actions import OrderMove
 from shardwright.placement import first_layout, plan, shard_names
 from tests.support.resharding import Operator, assert_tidy, close_way_back, journal, links, move, moves, order
 from tests.support.traffic import SCHEMA, Traffic

@@ -6,9 +6,11 @@ from datetime import timedelta
 import psycopg
 
 from shardwright.move import steward
+from shardwright.move.actions import OrderMove
 from shardwright.move.errors import MoveError, Unmovable
 from shardwright.move.mover import carry_out_move
-from shardwright.move.schedule import OrderMove, Policy, schedule
+from shardwright.move.policy import Policy
+from shardwright.move.schedule import schedule
 from shardwright.placement import shard_names
 from tests.support.wait import until
 

@@ -19,7 +19,8 @@ from shardwright.keys import BucketRow, KeySpec, Rule
 from shardwright.ledger.directory import Shard
 from shardwright.ledger.state import Ledger, Move
 from shardwright.ledger.survey import Survey
-from shardwright.move.schedule import Policy, schedule
+from shardwright.move.policy import Policy
+from shardwright.move.schedule import schedule
 from shardwright.spec import parse_cluster
 from shardwright.spec.status import ClusterStatus, MoveStatus
 from shardwright.workloads import Member, ShardState
@@ -270,3 +271,18 @@ def test_patronis_heartbeat_wakes_nobody_but_a_new_leader_does():
         return essence(kube.CONFIG_MAP, {"metadata": metadata | {"annotations": annotations}})
 
     assert lock("1", "s-0") == lock("2", "s-0") != lock("3", "s-1")
+
+
+def test_a_shards_room_is_that_of_its_smallest_volume():
+    sizes = {"data-shop-main-1-0": "100Gi", "data-shop-main-1-1": "50Gi", "data-shop-main-10-0": "1Gi"}
+    claims = [
+        {"metadata": {"name": n}, "status": {"capacity": {"storage": size}}} for n, size in sizes.items()
+    ]
+    shards = membership.directory(parse_cluster(resource()), survey(), claims=claims)
+    assert [shard.capacity_bytes // 2**30 for shard in shards.values()] == [10, 50]
+
+
+def test_before_the_founding_a_shard_that_left_the_spec_is_stopped():
+    starting = Survey(unreachable={"main-2": "it has no primary"})
+    assert membership.to_stop(starting, TWO, [*TWO, "main-2"], founded=False) == ["main-2"]
+    assert membership.to_stop(starting, TWO, [*TWO, "main-2"], founded=True) == []

@@ -176,3 +176,19 @@ def test_only_a_standby_that_can_never_catch_up_is_copied_afresh():
 )
 def test_going_down_to_one_instance_never_removes_the_only_current_copy(state, expected):
     assert wanted_replicas(cluster(instances=1), state) == expected
+
+
+def test_a_shard_starts_with_one_pod():
+    assert wanted_replicas(cluster(instances=3), ShardState("main-0")) == 1
+    assert wanted_replicas(cluster(instances=3), shard(pods=1, promotable=())) == 3
+
+
+def test_the_only_pod_that_may_lead_is_brought_back():
+    shrunk_too_soon = replace(shard(pods=1, promotable=()), lock_holder=None, last_leader=POD[1])
+    assert wanted_replicas(cluster(instances=1), shrunk_too_soon) == 2
+
+
+@pytest.mark.parametrize(("promotable", "lost"), [((), True), ((1,), False)])
+def test_a_lone_primary_that_comes_back_empty_has_lost_data(promotable, lost):
+    state = shard(promotable=promotable, pod0={"role": "uninitialized", "state": "stopped"})
+    assert state.current_volumes_lost == lost

@@ -183,3 +183,17 @@ def test_only_a_step_that_some_bucket_lacks_can_be_withdrawn():
     assert ([s.number for s in planned.withdrawn], [s.number for s in planned.new]) == ([2], [3])
     with pytest.raises(SchemaError, match="Those after them may change"):
         plan(files(a=CLEAN.replace("New", "Old")), progress)
+
+
+@pytest.mark.parametrize("mark", ["-- +goose {}", "-- +migrate {}", "--migrate:{}"])
+def test_the_part_that_undoes_a_migration_is_not_run(mark):
+    up, down = mark.format("Up"), mark.format("down")
+    text = f"{down}\nDROP TABLE t;\n{up}\nCOMMENT ON TABLE t IS '\n{down}';\n{down}\nDELETE FROM t;"
+    assert [statement.line for _, statement in read_script(Migration("1.sql", text))] == [4]
+
+
+@pytest.mark.parametrize(
+    ("name", "runs"), [("1.down.sql", False), ("U1__t.sql", False), ("1_slow_down.sql", True)]
+)
+def test_a_file_that_undoes_a_migration_is_not_run(name, runs):
+    assert bool(read_script(Migration(name, "DROP TABLE t"))) == runs

@@ -1,7 +1,6 @@
 """The cluster's Secrets, and the two facts that the admin's Secret remembers outside the volumes."""
 
 import asyncio
-import re
 from base64 import b64encode
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -50,6 +49,8 @@ async def ensure(run: Pass, shards: Iterable[str]) -> Credentials:
             f"Secret {listing(lost)} is gone, and new credentials would not match the existing volumes. "
             "Restore it; or, to start afresh, delete the resource and all its claims and Secrets."
         )
+    for login in secrets.keys() & {names.app_secret(cluster), names.owner_secret(cluster)}:
+        secret_value(secrets[login], "shards-uri")  # other operators' Secrets have these names too
     if len(secrets) < len(wanted):
         for secret in await run.in_thread(missing_secrets, cluster, shards, secrets):
             secrets[name_of(secret)] = await run.kube.create(kube.SECRET, secret)
@@ -76,9 +77,8 @@ async def mark_founded(run: Pass, credentials: Credentials) -> None:
 
 async def claims_of(run: Pass, shard: str | None = None) -> list[str]:
     """Found by name, as a StatefulSet finds them: one that was restored may have no labels."""
-    pattern = rf"data-{run.cluster.name}-{shard or 'main-[0-9]+'}-[0-9]+"
     claims = await run.kube.list(kube.CLAIM, run.cluster.namespace)
-    return [name for name in claims if re.fullmatch(pattern, name)]
+    return [name for name in claims if names.is_claim(run.cluster, name, shard)]
 
 
 def _cluster_id(admin: Manifest) -> UUID:

@@ -28,6 +28,8 @@ class Findings:
     founded: bool = False
     schedule: Schedule | None = None
     awaits_first_schema: bool = False
+    unserved: str | None = None
+    """Why some bucket is not served although the map has an owner for it."""
     last_migration: str | None = None
 
     def stall(self, reason: str, message: str) -> None:

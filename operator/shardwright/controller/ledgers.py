@@ -6,7 +6,7 @@ from dataclasses import replace
 import psycopg
 
 from shardwright.controller import credentials as secrets
-from shardwright.controller import membership, servers
+from shardwright.controller import kube, membership, servers
 from shardwright.controller.context import Pass
 from shardwright.controller.credentials import Credentials
 from shardwright.controller.databases import Databases
@@ -62,12 +62,16 @@ async def build(run: Pass, credentials: Credentials, databases: Databases, surve
 
 
 async def publish(run: Pass, databases: Databases, survey: Survey, leaving: Collection[str] = ()) -> Survey:
-    """Gives every ledger the same list of shards."""
-    shards = membership.directory(run.cluster, survey, leaving)
-    for name, ledger in survey.ledgers.items():
-        if ledger.shards != shards:
-            await databases.on(name, set_shards, shards.values())
-    ledgers = {name: replace(ledger, shards=shards) for name, ledger in survey.ledgers.items()}
+    """Gives every ledger the same list of shards. One that leaves gets none, which could only go stale."""
+    claims = await run.kube.cached_list(kube.CLAIM, run.cluster.namespace)
+    shards = membership.directory(run.cluster, survey, leaving, claims.values())
+    ledgers = {
+        name: replace(ledger, shards={} if name in leaving else shards)
+        for name, ledger in survey.ledgers.items()
+    }
+    for name, ledger in ledgers.items():
+        if ledger.shards != survey.ledgers[name].shards:
+            await databases.on(name, set_shards, ledger.shards.values())
     run.findings.survey = replace(survey, ledgers=ledgers)
     return run.findings.survey
 

@@ -13,10 +13,12 @@ from shardwright.controller.findings import in_order
 from shardwright.ledger.directory import Shard
 from shardwright.ledger.founding import HOME_SHARD, has_unopened_buckets
 from shardwright.ledger.survey import Survey
-from shardwright.move.schedule import CloseLink, Schedule
+from shardwright.move.actions import CloseLink
+from shardwright.move.schedule import Schedule
 from shardwright.placement import shard_names
 from shardwright.spec import ShardedCluster
-from shardwright.workloads import ShardState, names
+from shardwright.spec.values import amount
+from shardwright.workloads import Manifest, ShardState, names
 
 
 def wanted(cluster: ShardedCluster) -> list[str]:
@@ -72,7 +74,9 @@ def must_open(survey: Survey) -> bool:
     return bool(home and home.founding_complete and any(map(has_unopened_buckets, survey.ledgers.values())))
 
 
-def directory(cluster: ShardedCluster, survey: Survey, leaving: Collection[str] = ()) -> dict[str, Shard]:
+def directory(
+    cluster: ShardedCluster, survey: Survey, leaving: Collection[str] = (), claims: Collection[Manifest] = ()
+) -> dict[str, Shard]:
     """The list that every ledger should hold."""
     postgres = cluster.spec.postgres
     joining = survey.ledgers.keys() & wanted(cluster)
@@ -82,15 +86,28 @@ def directory(cluster: ShardedCluster, survey: Survey, leaving: Collection[str] 
             names.shard_host(cluster, name),
             names.POSTGRES_PORT,
             replicated=postgres.instances > 1,
-            capacity_bytes=postgres.storage.size_bytes,
+            capacity_bytes=_capacity(cluster, name, claims),
         )
         for name in in_order((listed(survey) | joining | _involved(survey)) - set(leaving))
     }
 
 
-def to_stop(survey: Survey, spec_shards: Collection[str], running: Collection[str]) -> list[str]:
+def _capacity(cluster: ShardedCluster, shard: str, claims: Collection[Manifest]) -> int:
+    """The smallest of the shard's volumes, which someone may have expanded."""
+    sizes = [
+        int(amount(size))
+        for claim in claims
+        if names.is_claim(cluster, claim["metadata"]["name"], shard)
+        and (size := claim.get("status", {}).get("capacity", {}).get("storage"))
+    ]
+    return min(sizes, default=cluster.spec.postgres.storage.size_bytes)
+
+
+def to_stop(
+    survey: Survey, spec_shards: Collection[str], running: Collection[str], *, founded: bool = True
+) -> list[str]:
     """Shards that neither the spec nor any ledger has a use for."""
-    if not is_whole(survey) or survey.unread:
+    if founded and (not is_whole(survey) or survey.unread):
         return []
     return in_order(set(running) - {*spec_shards, *listed(survey), *_involved(survey)})
 

@@ -17,19 +17,10 @@ from shardwright.keys import Handover
 from shardwright.ledger.state import Move
 from shardwright.ledger.survey import Survey
 from shardwright.move import steward
+from shardwright.move.actions import Action, CancelMove, CloseLink, OrderMoves, SteerMove, Tidy
 from shardwright.move.errors import MoveError, Unmovable, describe
-from shardwright.move.schedule import (
-    MOST_FAILED_COPIES,
-    Action,
-    CancelMove,
-    CloseLink,
-    OrderMoves,
-    Policy,
-    Schedule,
-    SteerMove,
-    Tidy,
-    schedule,
-)
+from shardwright.move.policy import MOST_FAILED_COPIES, Policy
+from shardwright.move.schedule import Schedule, schedule
 from shardwright.spec import parse_move
 from shardwright.spec.status import MoveStatus
 from shardwright.workloads import Manifest, mover_job, names, shard_move
@@ -65,6 +56,8 @@ async def steer(
             run.findings.stall("Unmovable", str(error))
         except (psycopg.Error, MoveError, ApiError) as error:
             run.log.warning("%s failed: %s", _describe(action), describe(error))
+            if isinstance(action, Handover):
+                run.findings.unserved = f"Bucket {action.bucket} is between two shards: {describe(error)}"
             run.findings.chores.append(
                 Note("Retrying", f"{_describe(action)} failed, and will be tried again: {describe(error)}")
             )

@@ -83,6 +83,8 @@ async def _converge(run: Pass, key: ClusterKey) -> None:
         fault = ledgers.fault_in(run, logins, survey)
         if fault:
             run.findings.problems.insert(0, Note(fault.reason, fault.message))
+            if fault.reason in ("ForeignShard", "TwoOwners"):
+                run.findings.unserved = fault.message
         if run.spec_is_valid:
             survey = await _run_shards(run, logins, databases, survey, may_stop=fault is None)
         # Among shards that are not all this cluster's, even tidying up could drop the wrong copy.
@@ -101,7 +103,8 @@ async def _run_shards(
 ) -> Survey:
     """Runs the shards of the spec and all those that may still hold something, and stops the rest."""
     running = servers.running(run)
-    unused = membership.to_stop(survey, membership.wanted(run.cluster), running) if may_stop else []
+    wanted = membership.wanted(run.cluster)
+    unused = membership.to_stop(survey, wanted, running, founded=run.findings.founded) if may_stop else []
     for shard in unused:
         await servers.stop(run, shard)
     shards = in_order({*run.findings.shards, *membership.listed(survey)} - set(unused))

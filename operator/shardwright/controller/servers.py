@@ -12,6 +12,7 @@ from shardwright.controller import children, kube, pods
 from shardwright.controller.context import Pass
 from shardwright.controller.credentials import Credentials, claims_of
 from shardwright.controller.databases import Databases
+from shardwright.controller.findings import listing
 from shardwright.controller.kube import label_of
 from shardwright.ledger.connection import scalar
 from shardwright.workloads import (
@@ -29,6 +30,7 @@ from shardwright.workloads.rollout import OLDEST_WAL_QUERY, CallPatroni, DeleteP
 
 # How long a symptom may last before it counts as more than a pod on its way up.
 _PATIENCE_SECONDS = 20
+_NO_PRIMARY_SECONDS = 600
 _FAILED = ("start failed", "restart failed", "crashed")
 
 _UNUSED_PARAMETERS = """SELECT array_agg(wanted ORDER BY wanted) FROM unnest(%s::text[]) wanted
@@ -50,8 +52,19 @@ def state_of(run: Pass, shard: str) -> ShardState:
 
 async def apply(run: Pass, shard: str) -> bool:
     state = state_of(run, shard)
-    if state.replicas is None and not state.members and not await claims_of(run, shard):
-        await forget_history(run, shard)
+    if state.replicas is None and not state.members:
+        claims = sorted(await claims_of(run, shard))
+        if not claims:
+            await forget_history(run, shard)
+        elif not state.initialized and not claims[-1].endswith("-0"):
+            run.findings.stall(
+                "PrimaryUnknown",
+                f"Patroni's ConfigMaps of {shard} are gone, so nothing says which of its volumes is current. "
+                f"Restore them, or keep only the last primary's volume, as the claim whose name ends in -0.",
+            )
+            return False
+    elif state.all_empty and not state.initialized and _lasts(run, ("never initialised", shard)):
+        await forget_history(run, shard)  # a pod died in initdb, and the others would wait for it for ever
     replicas = wanted_replicas(run.cluster, state_of(run, shard))
     return await children.apply_all(run, shard_manifests(run.cluster, shard, run.images.postgres, replicas))
 
@@ -122,8 +135,18 @@ async def diagnose(run: Pass, shard: str) -> None:
     ):
         await report_refused_pods(run, run.objects[kube.STATEFUL_SET][names.shard_object(run.cluster, shard)])
 
+    if state.current_volumes_lost and _lasts(run, ("current volumes lost", shard)):
+        run.findings.stall(
+            "DataMissing",
+            f"The volume of {listing(state.may_lead)} came up empty, and the standbys of {shard} had fallen "
+            "behind. Restore that volume; or accept losing their missed writes, with `patronictl failover`.",
+        )
     if state.primary is None:
         reason, news = ("NoPrimary", "has no primary") if state.initialized else ("Starting", "is starting")
+        if run.memory.seconds_of(("no primary", shard)) > _NO_PRIMARY_SECONDS:
+            run.findings.stall(
+                "NoPrimary", f"{shard} has had no primary for ten minutes: its pods' logs say why."
+            )
     elif state.ready_instances < instances:
         reason, news = "Starting", f"has {state.ready_instances} of {instances} pods ready"
     elif instances > 1 and not state.synchronous:
@@ -175,7 +198,7 @@ def _lasts(run: Pass, symptom: object) -> bool:
 
 
 async def _oldest_wal(run: Pass, databases: Databases, state: ShardState) -> int | None:
-    if state.primary is None or not any(s.serving and not s.streaming for s in state.standbys):
+    if state.primary is None or not any(s.running and not s.streaming for s in state.standbys):
         return None
     try:
         return int(await databases.on(state.shard, scalar, OLDEST_WAL_QUERY))

@@ -142,6 +142,8 @@ def _available(cluster: ShardedCluster, findings: Findings, shards: Sequence[Sha
         silent = {*survey.unread, *survey.blank}
         where = f": no answer or no data from {listing(silent)}" if silent else ""
         return "False", Note("BucketsUnserved", f"{served} of {count(total, 'bucket')} are served{where}")
+    if findings.unserved:
+        return "False", Note("BucketsUnserved", findings.unserved)
     if findings.awaits_first_schema:
         return "False", Note("AwaitingSchema", "The first migrations have not been applied yet")
     return "True", Note("Serving", "Every bucket is served")

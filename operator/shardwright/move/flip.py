@@ -214,8 +214,9 @@ class Flipper:
 
         That transaction idles while the source waits for its locks. The session's own timeout follows it.
         """
-        take = """BEGIN; SET idle_session_timeout = %s; COMMIT; BEGIN; SET LOCAL idle_in_transaction_session_timeout = %s;
-            SET LOCAL lock_timeout = '500ms'; SELECT pg_advisory_lock(shardwright.gate(), %s)"""
+        take = """BEGIN; SET idle_session_timeout = %s; COMMIT;
+            BEGIN; SET LOCAL idle_in_transaction_session_timeout = %s; SET LOCAL lock_timeout = '500ms';
+            SELECT pg_advisory_lock(shardwright.gate(), %s)"""
         release = "SELECT pg_advisory_unlock_all(); RESET idle_session_timeout"
         hold = self._limits.hold
         try:

@@ -11,9 +11,9 @@ from shardwright.ledger import journal
 from shardwright.ledger.connection import Connection, connect
 from shardwright.ledger.state import read_ledger, read_links
 from shardwright.move import catalog
+from shardwright.move.actions import Action, CancelMove, CloseLink, OrderMove, OrderMoves, SteerMove, Tidy
 from shardwright.move.cleanup import IsAlone, close_link, drop_slot, finish_handover
 from shardwright.move.health import link_fault
-from shardwright.move.schedule import Action, CancelMove, CloseLink, OrderMove, OrderMoves, SteerMove, Tidy
 from shardwright.move.sessions import ADMIN_SETTINGS, end_other_attempts
 from shardwright.move.sqlcall import query
 

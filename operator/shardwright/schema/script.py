@@ -18,10 +18,18 @@ Script = tuple[tuple[Scope, Statement], ...]
 # Lines that psql handles itself, and that no SQL parser gets past.
 _FOR_PSQL = re.compile(r"^[ \t]*(\\\w+|COPY(?= .* FROM stdin\b)).*", re.MULTILINE | re.IGNORECASE)
 
+# How goose, sql-migrate and dbmate mark a migration's undoing, and how golang-migrate and Flyway name it.
+_DIRECTION = re.compile(
+    r"^[ \t]*--[ \t]*(?:\+goose |\+migrate |migrate:)[ \t]*(up|down)\b", re.MULTILINE | re.IGNORECASE
+)
+_UNDO_FILE = re.compile(r"(?i:\.down\.sql$)|^U[0-9][0-9._]*__")
+
 
 @lru_cache(maxsize=4096)
 def read_script(migration: Migration) -> Script:
     """Raises SchemaError at a syntax error, or at the first statement that is not covered."""
+    if _UNDO_FILE.search(migration.name):
+        return ()
     script = []
     for line, sql in _split(migration.name, _plain_sql(migration)):
         try:
@@ -37,6 +45,7 @@ def _plain_sql(migration: Migration) -> str:
     text = re.sub(r"\r\n?", "\n", migration.text.removeprefix("\ufeff"))
     if unreadable := re.search("[\0\ud800-\udfff]", text):
         raise refusal(migration.name, _line(text, unreadable.start()), "This is not text. Save it as UTF-8.")
+    text = _without_undo(text)
     for found in _FOR_PSQL.finditer(text):
         if _ends_inside_quotes(text[: found.start()]):
             continue
@@ -44,6 +53,15 @@ def _plain_sql(migration: Migration) -> str:
             what = f"psql's {found[1]}" if found[1].startswith("\\") else "COPY"
             raise refusal(migration.name, _line(text, found.start()), str(UnsupportedError(what)))
         text = text[: found.start()] + " " * len(found[0]) + text[found.end() :]
+    return text
+
+
+def _without_undo(text: str) -> str:
+    """Blanks each "down" part, and keeps the line numbers."""
+    marks = [mark for mark in _DIRECTION.finditer(text) if not _ends_inside_quotes(text[: mark.start()])]
+    for mark, end in reversed([*zip(marks, [*(mark.start() for mark in marks), len(text)][1:], strict=True)]):
+        if mark[1].lower() == "down":
+            text = text[: mark.start()] + "\n" * text.count("\n", mark.start(), end) + text[end:]
     return text
 
 

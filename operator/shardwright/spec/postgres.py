@@ -164,9 +164,14 @@ class Postgres(SpecModel):
     @field_validator("parameters")
     @classmethod
     def _not_reserved(cls, parameters: dict[str, int | str]) -> dict[str, int | str]:
-        for name in parameters:
+        for name, value in parameters.items():
             if not re.fullmatch(_PARAMETER_NAME, name):
                 raise ValueError(f"{name!r}: {_BAD_NAME}")
             if name.lower() in RESERVED_PARAMETERS:
                 raise ValueError(f"{name} {_RESERVED}")
+            if not str(value).isprintable():
+                raise ValueError(f"{name} has a line break or another control character: remove it")
+            # Patroni would put its own default in place of such a value, without a word.
+            if name.lower() == "max_connections" and str(value).isdigit() and int(value) < 25:
+                raise ValueError("max_connections must be at least 25")
         return parameters

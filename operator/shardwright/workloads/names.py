@@ -1,5 +1,6 @@
 """Names, labels and addresses of everything that belongs to a cluster."""
 
+import re
 from typing import NamedTuple
 
 from shardwright.spec import GROUP, ShardedCluster
@@ -120,3 +121,8 @@ def shard_labels(cluster: ShardedCluster, shard: str) -> dict[str, str]:
 
 def selector_text(labels: dict[str, str]) -> str:
     return ",".join(f"{name}={value}" for name, value in labels.items())
+
+
+def is_claim(cluster: ShardedCluster, name: str, shard: str | None = None) -> bool:
+    """Whether a StatefulSet of the shard, or of any of the cluster's, would use the claim of this name."""
+    return bool(re.fullmatch(rf"data-{cluster.name}-{shard or 'main-[0-9]+'}-[0-9]+", name))

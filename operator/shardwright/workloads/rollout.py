@@ -69,12 +69,14 @@ def wanted_replicas(cluster: ShardedCluster, state: ShardState) -> int:
     """The StatefulSet's size for now. It shrinks from the top, where the only current copy may be."""
     instances = cluster.spec.postgres.instances
     if not state.initialized:
-        return instances
+        return state.replicas or 1  # so that no empty pod can win a race with a restored volume
     primary = state.primary
     if primary is None:
-        # With no StatefulSet, the resource has been applied again on kept volumes.
-        may_lead = {*state.promotable, *filter(None, [state.lock_holder, state.last_leader])}
-        return max(instances, state.replicas or max((Member(n).ordinal + 1 for n in may_lead), default=0))
+        # A pod that may lead must run, also on kept volumes or after a shrink that came too soon.
+        reach = [Member(name).ordinal + 1 for name in state.may_lead]
+        if state.replicas and min(reach, default=0) <= state.replicas:
+            return max(instances, state.replicas)
+        return max([instances, *reach])
     if primary.ordinal < instances:
         return instances
     successor_stays = state.synchronous and all(
@@ -111,7 +113,7 @@ def _repair(cluster: ShardedCluster, state: ShardState, oldest_wal: int | None) 
     if state.primary is None or oldest_wal is None:
         return None
     for standby in state.standbys:
-        stranded = standby.serving and not standby.streaming and standby.name not in state.promotable
+        stranded = standby.running and not standby.streaming and standby.name not in state.promotable
         if stranded and standby.wal_position and standby.wal_position < oldest_wal:
             message = f"Copying standby {standby.name} afresh: its primary no longer has the WAL it needs"
             return _call(cluster, state, standby, message, "reinitialize", {})

@@ -34,8 +34,18 @@ class Member:
         return int(self.name.rpartition("-")[2])
 
     @property
+    def running(self) -> bool:
+        """Some versions of Patroni call a standby ready only while it replicates."""
+        return not self.terminating and self.state == "running"
+
+    @property
+    def empty(self) -> bool:
+        """It has no data, and is not getting any."""
+        return self.role == "uninitialized" and self.state == "stopped"
+
+    @property
     def serving(self) -> bool:
-        return self.ready and not self.terminating and self.state == "running"
+        return self.ready and self.running
 
 
 @dataclass(frozen=True)
@@ -79,13 +89,24 @@ class ShardState:
         )
 
     @property
+    def may_lead(self) -> set[str]:
+        """The pods whose volumes have every acknowledged write."""
+        return {*self.promotable, *filter(None, [self.lock_holder, self.last_leader])}
+
+    @property
+    def all_empty(self) -> bool:
+        return len(self.members) >= (self.replicas or 1) and all(member.empty for member in self.members)
+
+    @property
     def volumes_lost(self) -> bool:
         """The shard had a database, and now every pod has reported an empty data directory."""
-        return (
-            self.initialized
-            and len(self.members) >= (self.replicas or 1)
-            and all(member.role == "uninitialized" and member.state == "stopped" for member in self.members)
-        )
+        return self.initialized and self.all_empty
+
+    @property
+    def current_volumes_lost(self) -> bool:
+        """What data is left is on standbys that had fallen behind."""
+        empty = {member.name for member in self.members if member.empty}
+        return self.initialized and not self.all_empty and bool(self.may_lead) and self.may_lead <= empty
 
 
 def read_shard(
