@@ -66,7 +66,8 @@ INSERT INTO computed (n) VALUES ({n}); UPDATE computed SET n = n + 1;
 INSERT INTO parted VALUES ({n}, '2019-01-01'), ({n} + 1, '2021-01-01'), ({n} + 2, '2019-01-01');
 UPDATE parted SET day = '2022-02-02' WHERE id = {n} + 2;
 INSERT INTO child VALUES ({n}, '2019-01-01'), ({n} + 1, '2021-01-01'); DELETE FROM parted WHERE id = {n};
-INSERT INTO typed VALUES (DEFAULT, 'Name{n}', ARRAY['busy'::mood], ('calm', 'x'), now(), '1 day -2 hours', 0.1::float8 + 0.2,
+INSERT INTO typed VALUES (DEFAULT, 'Name{n}', ARRAY['busy'::mood], ('calm', 'x'), now(), '1 day -2 hours',
+    0.1::float8 + 0.2,
     1.5, '\x00ff', '(1,2)', (SELECT string_agg(md5(i::text), '') FROM generate_series(1, 999) i), '', 'a');
 UPDATE typed SET state = 'b';
 INSERT INTO no_binary_form VALUES ({n}, ARRAY['978-0-393-04002-9'::isbn13]);
@@ -77,7 +78,8 @@ SELECT nextval('countdown');
 """
 
 
-IDENTITIES = """SELECT relname, relreplident FROM shardwright.relations(0) WHERE relkind = 'r' AND relreplident <> 'd'"""
+IDENTITIES = """SELECT relname, relreplident FROM shardwright.relations(0)
+    WHERE relkind = 'r' AND relreplident <> 'd'"""
 
 
 def dump(fleet, shard):
