@@ -82,6 +82,7 @@ def test_killing_either_primary_or_disturbing_patroni_only_delays_a_move(shop, r
     copying(shop)
     slots = shop.query(reshard.source, SLOTS)
     faults.patronictl(shop, reshard.source, "pause", "--wait")
+    shop.wait_for("Reconciling", saying="Patroni is paused")
     faults.patronictl(shop, reshard.source, "resume", "--wait")
     assert shop.query(reshard.source, SLOTS) == slots != []
 

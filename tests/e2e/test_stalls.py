@@ -121,6 +121,18 @@ def test_a_name_that_is_taken_is_not_overwritten(shop):
     shop.namespace.delete("Service", "shop-main-1")
 
 
+def test_a_deleted_secret_is_not_made_again_with_another_password(shop):
+    shop.settle(1)
+    saved = shop.namespace.get("Secret", "shop-app")
+    shop.namespace.delete("Secret", "shop-app")
+    shop.edit(resharding={"maxConcurrentMoves": 3})
+    shop.wait_for("Stalled", reason="CredentialsMissing", saying="shop-app")
+
+    shop.namespace.create("Secret", "shop-app", saved["metadata"]["labels"], data=saved["data"])
+    shop.edit(resharding={"maxConcurrentMoves": 2})
+    shop.wait_for("Ready")
+
+
 def test_a_shard_move_made_by_hand_is_refused(shop):
     spec = {"cluster": "shop", "source": "main-0", "target": "main-1", "buckets": [0]}
     shop.namespace.create("ShardMove", "mine", spec=spec)

@@ -1,6 +1,7 @@
 """The local Kubernetes cluster, as a user sees it. Objects are plain dictionaries."""
 
 import json
+import re
 import subprocess
 import uuid
 from base64 import b64decode
@@ -306,6 +307,8 @@ class Shop:
         lines += [f"{e['lastTimestamp']} {e['reason']}: {e['message']}" for e in self.events()[-40:]]
         lines.append(self.namespace.kubectl("get", "pods,jobs,shardmoves", "--output=wide", check=False))
         for pod in self.namespace.list("Pod", self.selector):
-            if not is_ready(pod) or "-move-" in name_of(pod):
-                lines += [f"--- {name_of(pod)}", self.namespace.log(name_of(pod), "--tail=20")]
+            log = self.namespace.log(name_of(pod)).splitlines()
+            # A ready server's own log is mostly refusals of moved buckets, which would drown Patroni's.
+            telling = [line for line in log if not is_ready(pod) or re.match(r"\S+ \S+,\d+ ", line)]
+            lines += [f"--- {name_of(pod)}", *telling[-25:]]
         return "\n".join(lines)

@@ -1,5 +1,7 @@
 """The operator's decisions: which shards run, what status says, and what is news."""
 
+import asyncio
+import time
 from base64 import b64encode
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
@@ -8,13 +10,18 @@ from uuid import uuid4
 import pytest
 
 from shardwright.controller import kube, membership, mirrors, pods
+from shardwright.controller.cache import Cache
+from shardwright.controller.context import ClusterKey
 from shardwright.controller.findings import Findings, Note
+from shardwright.controller.kube import ApiError, Kube
+from shardwright.controller.lease import Lease
 from shardwright.controller.migrations import collect
 from shardwright.controller.redaction import conceal
 from shardwright.controller.salvage import read_spec
 from shardwright.controller.status import cluster_status, condition
 from shardwright.controller.transitions import transitions
 from shardwright.controller.watches import essence
+from shardwright.controller.workers import STALL_SECONDS, Worker
 from shardwright.keys import BucketRow, KeySpec, Rule
 from shardwright.ledger.directory import Shard
 from shardwright.ledger.state import Ledger, Move
@@ -262,6 +269,32 @@ def test_only_causes_that_waiting_will_not_cure_make_a_pod_stuck():
         since = (NOW - timedelta(minutes=minutes)).isoformat()
         stuck = why(conditions=[{"type": "PodScheduled", "status": "False", "lastTransitionTime": since}])
         assert (stuck and stuck.reason) == reason
+
+
+def test_an_answer_that_was_overtaken_on_its_way_is_not_kept():
+    cache, versions = Cache(), iter(range(9))
+
+    async def ask():
+        return next(versions)
+
+    async def ask_during_a_change():
+        cache.drop("Pod")
+        return await ask()
+
+    answers = [asyncio.run(cache.read("Pod", "all", how)) for how in (ask_during_a_change, ask, ask)]
+    assert answers == [0, 1, 1]
+
+
+def test_a_worker_that_makes_no_progress_fails_liveness():
+    worker = Worker(Kube(None), None, ClusterKey("default", "shop"))
+    assert not worker.is_stalled(time.monotonic())
+    assert worker.is_stalled(time.monotonic() + STALL_SECONDS + 1)
+
+
+def test_a_replica_without_the_lease_sends_no_write():
+    api = Kube(None).writing_only_while(Lease(None, "system", "shardwright", "me").is_held)
+    with pytest.raises(ApiError, match="no longer holds the Lease"):
+        asyncio.run(api.create(kube.EVENT, {"metadata": {"namespace": "default"}}))
 
 
 def test_patronis_heartbeat_wakes_nobody_but_a_new_leader_does():

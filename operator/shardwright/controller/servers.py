@@ -95,6 +95,13 @@ async def roll_out(
     someone_is_down = any(state.primary is None and not state.volumes_lost for state in states.values())
     for shard in shards:
         state = states[shard]
+        # Someone's maintenance: putting the configuration back would end it under their hands.
+        if (state.configuration or {}).get("pause"):
+            run.findings.wait(
+                "PatroniPaused",
+                f"Patroni is paused on {shard}, which will not fail over or be updated until `patronictl resume`",
+            )
+            continue
         step = next_step(run.cluster, state, datetime.now(UTC), await _oldest_wal(run, databases, state))
         if step is None:
             await _check_parameters(run, databases, state)
