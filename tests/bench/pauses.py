@@ -24,7 +24,7 @@ def flip_back_and_forth(fleet, rounds, buckets=(0,)):
     return steps
 
 
-def windows(steps, first="vacuum-locked", last="gate-opened"):
+def windows(steps, first="vacuum-locked", last="activated"):
     starts, ends = ([at for step, at in steps if step == wanted] for wanted in (first, last))
     return [(starts[bisect(starts, end) - 1], end) for end in ends]
 
@@ -52,7 +52,7 @@ def measure(make_fleet, label, tables, standbys, flips):
         steps = flip_back_and_forth(fleet, flips)
     assert not log.errors, log.errors[:3]
     names = [step for step, _ in steps]
-    inside = names[names.index("vacuum-locked") + 1 : names.index("gate-opened") + 1]
+    inside = names[names.index("vacuum-locked") + 1 : names.index("activated") + 1]
     took = {name: [b[1] - a[1] for a, b in pairwise(steps) if b[0] == name] for name in inside}
     print("   ", *(f"{name} {ms(statistics.median(times))}" for name, times in took.items()))
     ordinary, felt = statistics.median(log.latencies(*quiet)), pauses(log, steps)
@@ -103,7 +103,7 @@ def frozen(make_fleet):
     flip_back_and_forth(fleet, 1)
     waits = []
     with Cluster(fleet.uri) as cluster:
-        for step in ("verify-shut", "source-shut", "ready-confirmed", "retired", "activated"):
+        for step in ("verify-shut", "source-shut", "ready", "retired"):
             source = fleet.layout[0]
             move, *conninfos = order(fleet, [0], other(source))
             mover = Mover(move, dict(zip((source, other(source)), conninfos, strict=True)))

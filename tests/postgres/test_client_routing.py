@@ -96,7 +96,7 @@ def test_the_client_finishes_a_flip_whose_mover_died_after_the_commit_point(flee
 
 def test_a_flip_that_died_before_the_commit_point_is_left_alone(fleet, connect):
     steps = mover(fleet, [0], "main-1")
-    run_until(steps, "ready-confirmed")
+    run_until(steps, "ready")
     steps.close()
     assert port_of(connect(fleet.conninfo("main-1", "app")), bucket=0) == port(fleet, "main-0")
 

@@ -65,7 +65,7 @@ def test_a_direct_connection_can_neither_read_nor_write_a_moved_bucket(fleet, ro
 def test_the_new_copy_is_shut_until_it_is_active(fleet):
     steps = mover(fleet, [0], "main-1")
     with fleet.connect("main-1") as conn:
-        for step in ("tables-created", "indexed", "verified", "ready", "retirement-confirmed"):
+        for step in ("tables-created", "indexed", "verified", "ready", "retired"):
             run_until(steps, step)
             with pytest.raises(DENIED):
                 conn.execute("SELECT * FROM bucket_0000.notes")
@@ -136,7 +136,7 @@ def test_other_buckets_go_on_while_one_is_shut(fleet):
 def test_a_client_cannot_activate_a_bucket_that_its_source_still_owns(fleet):
     steps = mover(fleet, [0], "main-1")
     with fleet.connect("main-0") as source, fleet.connect("main-1") as target:
-        run_until(steps, "ready-confirmed")
+        run_until(steps, "ready")
         assert source.execute("SELECT shardwright.handover_token(0, 2, 'main-1')").fetchone() == (None,)
         for guess in ("NULL", "gen_random_uuid()"):
             assert target.execute(f"SELECT shardwright.activate(0, 2, {guess})").fetchone() == (False,)

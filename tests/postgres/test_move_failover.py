@@ -114,9 +114,9 @@ def test_a_ready_row_that_the_standby_lacks_does_not_retire_the_source(fleet):
 
 def retire_behind_the_standbys_back(fleet):
     steps = mover(fleet, [1], "main-1")
-    run_until(steps, "ready-confirmed")
+    run_until(steps, "ready")
     fleet.primaries["main-0"].starve_standby()
-    assert [next(steps), next(steps)] == ["retired", "failed"]
+    assert (next(steps), state(fleet, "main-0")) == ("failed", "retired")
     return steps
 
 
@@ -187,7 +187,7 @@ def test_an_old_decision_to_clean_up_spares_a_newer_copy(fleet):
 
 def test_closing_a_link_in_mid_flip_leaves_the_source_the_owner(fleet):
     steps = mover(fleet, [1], "main-1")
-    run_until(steps, "ready-confirmed")
+    run_until(steps, "ready")
     closing = Background(lambda: close_way_back(fleet))
     until(lambda: all(end.state == "closing" for ends in links(fleet).values() for end in ends))
     assert next(steps) == "failed"

@@ -218,7 +218,7 @@ def test_a_pause_holds_a_flip_even_if_the_mover_has_not_heard_of_it(two_buckets)
     fleet = two_buckets()
     placed = order(fleet, [1], "main-1")
     steps = carry_out_move(*placed)
-    run_until(steps, "ready-confirmed")
+    run_until(steps, "ready")
     steward.carry_out(SteerMove("main-0", placed[0], True, None), fleet.conninfos)
     assert next(steps) == "failed"
     assert fleet.layout[1] == "main-0"

@@ -29,6 +29,7 @@ _LOCK_WAIT_ENDED = (
     psycopg.errors.DeadlockDetected,
 )
 _LARGEST_SLICE = 128 * 2**20
+_OPEN_GATE = "SELECT pg_advisory_unlock_all(); RESET idle_session_timeout"
 
 
 class Flipper:
@@ -148,24 +149,33 @@ class Flipper:
                 if doubtful:
                     self._compare_rows(bucket, (source, target), only=doubtful)
                 yield "drained"
-                run(target, "SELECT shardwright.set_sequences(%s); COMMIT", Jsonb(sequences))
+                self._commit_ready(sequences)
                 yield "ready"
-                if not confirmed(target, self._limits.drain):
-                    raise Blocked(f"Flips wait for the synchronous standby of {self._move.target}")
-                yield "ready-confirmed"
-                run(source, "SELECT shardwright.require_wanted(%s); COMMIT", self._move.id)
+                proof = self._commit_retirement(bucket, epoch)
                 yield "retired"
-                proof = run(
-                    source, "SELECT shardwright.handover_token(%s, %s, %s)", bucket, epoch, self._move.target
+                run(
+                    target,
+                    f"BEGIN; SELECT shardwright.activate(%s, %s, %s); COMMIT; {_OPEN_GATE}",
+                    bucket,
+                    epoch,
+                    proof,
                 )
-                if proof is None:
-                    raise MoveError(
-                        f"bucket {bucket} waits for the synchronous standby of {self._move.source}"
-                    )
-                yield "retirement-confirmed"
-                run(target, "SELECT shardwright.activate(%s, %s, %s)", bucket, epoch, proof)
-                yield "activated"
-        yield "gate-opened"
+        yield "activated"
+
+    def _commit_ready(self, sequences: object) -> None:
+        commit = "SELECT shardwright.set_sequences(%s); COMMIT; SELECT shardwright.confirmed(%s)"
+        if not run(self._target, commit, Jsonb(sequences), f"{self._limits.drain}s"):
+            raise Blocked(f"Flips wait for the synchronous standby of {self._move.target}")
+
+    def _commit_retirement(self, bucket: int, epoch: int) -> object:
+        """The commit point. Gives the token that activates the target."""
+        commit = (
+            "SELECT shardwright.require_wanted(%s); COMMIT; SELECT shardwright.handover_token(%s, %s, %s)"
+        )
+        proof = run(self._source, commit, self._move.id, bucket, epoch, self._move.target)
+        if proof is None:
+            raise MoveError(f"bucket {bucket} waits for the synchronous standby of {self._move.source}")
+        return proof
 
     def _require_standbys(self) -> None:
         for conn, shard in ((self._source, self._move.source), (self._target, self._move.target)):
@@ -210,23 +220,22 @@ class Flipper:
 
     @contextmanager
     def _target_gate(self, bucket: int) -> Iterator[None]:
-        """Makes redirected clients wait on the target, and begins a transaction there.
+        """Makes redirected clients wait on the target, and begins a transaction there. A flip that ends well
+        opens the gate itself, in its last message.
 
         That transaction idles while the source waits for its locks. The session's own timeout follows it.
         """
         take = """BEGIN; SET idle_session_timeout = %s; COMMIT;
             BEGIN; SET LOCAL idle_in_transaction_session_timeout = %s; SET LOCAL lock_timeout = '500ms';
             SELECT pg_advisory_lock(shardwright.gate(), %s)"""
-        release = "SELECT pg_advisory_unlock_all(); RESET idle_session_timeout"
         hold = self._limits.hold
         try:
             run(self._target, take, f"{hold}s", f"{self._lock_waits[bucket] + hold}s", bucket)
             yield
         except (Blocked, *_LOCK_WAIT_ENDED):
             self._target.rollback()
-            run(self._target, release)
+            run(self._target, _OPEN_GATE)
             raise
-        run(self._target, release)
 
     def _shut(self, bucket: int, mode: str) -> object:
         """Takes the source's gate and locks the tables. One timeout bounds all these waits together.

@@ -33,7 +33,7 @@ FLIP_STEPS = [
         "source-shut",
         "drained",
     ),
-    *("ready", "ready-confirmed", "retired", "retirement-confirmed", "activated", "gate-opened"),
+    *("ready", "retired", "activated"),
 ]
 LAST_STEPS = ["done", "marked-closing", "streams-dropped", "copies-dropped"]
 STEPS = {
