@@ -64,9 +64,9 @@ def postgres_parameters(cluster: ShardedCluster) -> dict[str, int | str]:
 def dynamic_configuration(cluster: ShardedCluster) -> dict[str, Any]:
     """What a shard's members share through its `-config` ConfigMap, and follow without a new pod."""
     return {
-        "ttl": 20,
+        "ttl": 30,
         "loop_wait": LOOP_SECONDS,
-        "retry_timeout": 8,
+        "retry_timeout": 13,  # with less, a slow API server can demote a healthy primary
         # Fail over at once when PostgreSQL crashes, if a standby can take over.
         "primary_start_timeout": 0,
         # Not strict: a primary with no standby goes on alone, having first recorded that none may follow it.
