@@ -131,7 +131,12 @@ async def _place_buckets(run: Pass, databases: Databases, survey: Survey, *, may
         findings.wait(
             "Starting", f"Setting up {listing(wanted - (survey.ledgers.keys() & membership.listed(survey)))}"
         )
-    may_plan = may_change and joined
+    # A new shard gets its first buckets only once it has its standby, so that it never starts out degraded.
+    empty = wanted - set(survey.map.layout.values() if survey.map else ())
+    unprotected = run.cluster.spec.postgres.instances > 1 and any(
+        not findings.shards[name].synchronous for name in empty
+    )
+    may_plan = may_change and joined and not unprotected
     schedule = await moves.steer(run, databases, survey, may_plan=may_plan, hold_copies=not schema_is_current)
     await moves.mirror(run, survey)
 
