@@ -30,11 +30,13 @@ def windows(steps, first="vacuum-locked", last="activated"):
 
 
 def pauses(log, steps):
-    """For each flip, the longest transaction that overlapped it."""
-    return [
-        max(ended - begun for begun, ended in log.times if begun < end and ended > start)
-        for start, end in windows(steps)
-    ]
+    """For each flip and each writer, its longest transaction that overlapped the flip."""
+    return [max(overlapping(times, *window)) for window in windows(steps) for times in log.by_writer]
+
+
+def overlapping(times, start, end):
+    nearby = times[max(0, bisect(times, (start,)) - 1) : bisect(times, (end,))]
+    return [ended - begun for begun, ended in nearby if ended > start]
 
 
 def quiet_spell(seconds=2):
@@ -76,12 +78,7 @@ def bystanders(make_fleet):
     with writing(fleet.uri, fleet.keys_in(1), 10, options="-c lock_timeout=1") as log:
         quiet = quiet_spell()
         steps = flip_back_and_forth(fleet, 30)
-    during = [
-        ended - begun
-        for start, end in windows(steps)
-        for begun, ended in log.times
-        if begun < end and ended > start
-    ]
+    during = [latency for window in windows(steps) for latency in overlapping(log.times, *window)]
     described = [
         f"median {ms(statistics.median(t))}, p99 {ms(percentile(t, 99))}"
         for t in (during, log.latencies(*quiet))

@@ -36,6 +36,7 @@ class Log:
     def __init__(self):
         self.times = []
         """Each transaction's start and end, by the monotonic clock."""
+        self.by_writer = []
         self.errors = []
 
     def latencies(self, start, end):
@@ -59,5 +60,6 @@ def writing(uri, keys, tables, writers=1, rest=0.0, **options):
         for _ in processes:
             times, errors = results.get(timeout=120)
             log.times += times
+            log.by_writer.append(times)
             log.errors += errors
         log.times.sort()

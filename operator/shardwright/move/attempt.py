@@ -22,6 +22,8 @@ from shardwright.move.sqlcall import pretty_bytes
 log = logging.getLogger(__name__)
 Result = TypeVar("Result")
 
+_AFTER_A_FLIP = 0.03
+
 
 class Attempt:
     def __init__(self, sessions: Sessions) -> None:
@@ -172,6 +174,8 @@ class Attempt:
                 self._sessions.sleep(rest)
                 rest = min(2 * rest, 10.0 if isinstance(blocker, LockedOut) else 0.5)
             else:
+                # The clients that waited all arrive now, with cold caches. The next checksum can let them go first.
+                self._sessions.sleep(_AFTER_A_FLIP)
                 log.info("Moved bucket %s from %s to %s", bucket, move.source, move.target)
                 self._progress.unblocked()
                 rest = 0.05

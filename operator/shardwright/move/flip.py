@@ -1,7 +1,7 @@
 """Verifying one bucket's copy, and making it the owner.
 
 The order keeps one owner whatever dies: the target is durably `ready` before the source retires, and opens
-only with a token that the source gives out once its retirement is durable. Until that commit the source merely
+only once that retirement is durable, which anyone but this mover must prove with a token. Until that commit the source merely
 holds locks, which its own timeouts take away from a mover that stops.
 """
 
@@ -21,7 +21,7 @@ from shardwright.move.errors import Blocked, MoveError, Recopy
 from shardwright.move.link import Link
 from shardwright.move.progress import Progress
 from shardwright.move.sessions import Sessions
-from shardwright.move.sqlcall import pretty_bytes, run
+from shardwright.move.sqlcall import pretty_bytes, query, run, send
 
 _LOCK_WAIT_ENDED = (
     psycopg.errors.LockNotAvailable,
@@ -129,10 +129,12 @@ class Flipper:
             self._compare_definitions(bucket)
             doubtful = {t.name for t in catalog.weak_identities(source, [bucket]) if t.has_lookalikes}
             grants = run(source, "SELECT shardwright.retire(%s, %s, %s, %s)", bucket, epoch, link, token)
+            run(source, query("rehearse_at_source"), move=self._move.id, bucket=bucket)
             yield "vacuum-locked"
             with self._target_gate(bucket):
                 shown = pretty_bytes(size) + ("" if self._copied else " already in place")
-                details = Jsonb({"move": self._move.id, "grants": grants, "bytes": size, "size": shown})
+                route = {"move": self._move.id, "source": self._move.source, "target": self._move.target}
+                details = Jsonb(route | {"epoch": epoch, "grants": grants, "bytes": size, "size": shown})
                 run(
                     target,
                     "SELECT shardwright.make_ready(%s, %s, %s, %s, %s)",
@@ -142,6 +144,8 @@ class Flipper:
                     token,
                     details,
                 )
+                flip = {"bucket": bucket, "epoch": epoch, "token": token, "stream": self.forward.name}
+                run(target, query("rehearse_at_target"), **flip)
                 yield "target-gate-taken"
                 sequences = self._shut(bucket, "ACCESS EXCLUSIVE")
                 yield "source-shut"
@@ -151,15 +155,9 @@ class Flipper:
                 yield "drained"
                 self._commit_ready(sequences)
                 yield "ready"
-                proof = self._commit_retirement(bucket, epoch)
+                self._commit_retirement(bucket, epoch, token)
                 yield "retired"
-                run(
-                    target,
-                    f"BEGIN; SELECT shardwright.activate(%s, %s, %s); COMMIT; {_OPEN_GATE}",
-                    bucket,
-                    epoch,
-                    proof,
-                )
+                run(target, f"SELECT shardwright.record_flip(%s); COMMIT; {_OPEN_GATE}", bucket)
         yield "activated"
 
     def _commit_ready(self, sequences: object) -> None:
@@ -167,15 +165,18 @@ class Flipper:
         if not run(self._target, commit, Jsonb(sequences), f"{self._limits.drain}s"):
             raise Blocked(f"Flips wait for the synchronous standby of {self._move.target}")
 
-    def _commit_retirement(self, bucket: int, epoch: int) -> object:
-        """The commit point. Gives the token that activates the target."""
-        commit = (
-            "SELECT shardwright.require_wanted(%s); COMMIT; SELECT shardwright.handover_token(%s, %s, %s)"
-        )
-        proof = run(self._source, commit, self._move.id, bucket, epoch, self._move.target)
-        if proof is None:
+    def _commit_retirement(self, bucket: int, epoch: int, token: uuid.UUID) -> None:
+        """The commit point. Meanwhile the target writes the activation, which may be committed if this returns."""
+        stage = """BEGIN; SET LOCAL idle_in_transaction_session_timeout = %s;
+            SELECT shardwright.require(shardwright.open_bucket(%s, %s, %s), 'the bucket is ready')"""
+        commit = "SELECT shardwright.require_wanted(%s); COMMIT; SELECT shardwright.confirmed('1s')"
+        staged = send(self._target, stage, f"{self._limits.hold}s", bucket, epoch, token)
+        try:
+            is_durable = run(self._source, commit, self._move.id)
+        finally:
+            staged()
+        if not is_durable:
             raise MoveError(f"bucket {bucket} waits for the synchronous standby of {self._move.source}")
-        return proof
 
     def _require_standbys(self) -> None:
         for conn, shard in ((self._source, self._move.source), (self._target, self._move.target)):
@@ -245,7 +246,7 @@ class Flipper:
         return run(
             self._source,
             """SET LOCAL statement_timeout = %s; SET LOCAL lock_timeout = 0;
-            SELECT CASE WHEN %s THEN shardwright.stop_sequences(%s) END FROM shardwright.shut(%s, %s);
+            SELECT CASE WHEN %s THEN shardwright.sequences(%s, true) END FROM shardwright.shut(%s, %s);
             SET LOCAL statement_timeout = %s""",
             f"{self._lock_waits[bucket]}s",
             *(mode == "ACCESS EXCLUSIVE", bucket, bucket, mode),

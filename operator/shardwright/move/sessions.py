@@ -91,7 +91,7 @@ class Sessions:
 
     def _open_side(self, conninfo: str) -> Side:
         pulse = {"synchronous_commit": "off", "idle_session_timeout": f"{self.limits.lease}s"}
-        wanted = [{}, {}, *[UNHURRIED] * self.limits.workers, pulse]
+        wanted = [{"plan_cache_mode": "force_generic_plan"}, {}, *[UNHURRIED] * self.limits.workers, pulse]
         with ThreadPoolExecutor(len(wanted)) as pool:
             main, aside, *workers, heart = pool.map(lambda settings: self.open(conninfo, settings), wanted)
         return Side(conninfo, main, aside, heart, workers)

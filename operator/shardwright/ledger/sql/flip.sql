@@ -60,15 +60,14 @@ BEGIN
         SELECT coalesce(string_agg(format('ALTER SEQUENCE %s RESTART', c.oid::regclass), ';'), '')
         FROM shardwright.relations(bucket) c JOIN pg_sequence s ON s.seqrelid = c.oid WHERE s.seqcache > 1
     );
-    -- A rehearsal, so that the real activation finds its code compiled and its catalogs read.
-    BEGIN
-        PERFORM shardwright.activate(bucket, new_epoch, new_token);
-        RAISE SQLSTATE 'SW003';
-    EXCEPTION WHEN SQLSTATE 'SW003' THEN
-    END;
-    UPDATE shardwright.handovers h SET details = details || jsonb_build_object('shut_at', clock_timestamp())
-    WHERE h.bucket = make_ready.bucket;
 END $$;
+
+-- Target, as the source is about to shut. The pause is counted from here.
+CREATE FUNCTION shardwright.start_clock(bucket integer) RETURNS void LANGUAGE sql
+BEGIN ATOMIC
+    UPDATE shardwright.handovers h SET details = details || jsonb_build_object('shut_at', clock_timestamp())
+    WHERE h.bucket = start_clock.bucket;
+END;
 
 -- Source. Waits out the transactions in the bucket, and keeps new ones out until this one ends.
 CREATE FUNCTION shardwright.shut(bucket integer, mode text) RETURNS void LANGUAGE plpgsql AS $$
@@ -79,8 +78,8 @@ BEGIN
     PERFORM shardwright.lock_tables(bucket, mode);
 END $$;
 
--- Source. Stops the sequences, and says where. LOCK does not take them, so each is given to its own owner.
-CREATE FUNCTION shardwright.stop_sequences(bucket integer) RETURNS jsonb LANGUAGE plpgsql AS $$
+-- Where the sequences stand. LOCK does not take them, so to stop one it is given to its own owner.
+CREATE FUNCTION shardwright.sequences(bucket integer, stop boolean) RETURNS jsonb LANGUAGE plpgsql AS $$
 DECLARE
     s record;
     position bigint;
@@ -90,7 +89,9 @@ BEGIN
     FOR s IN SELECT c.oid::regclass AS name, c.relowner::regrole AS owner
         FROM shardwright.relations(bucket) c WHERE c.relkind = 'S'
     LOOP
-        EXECUTE format('ALTER SEQUENCE %s OWNER TO %s', s.name, s.owner);
+        IF stop THEN
+            EXECUTE format('ALTER SEQUENCE %s OWNER TO %s', s.name, s.owner);
+        END IF;
         position := pg_sequence_last_value(s.name);
         is_called := position IS NOT NULL;
         IF NOT is_called THEN
@@ -101,7 +102,7 @@ BEGIN
     RETURN positions;
 END $$;
 
--- Target, after make_ready. This outlives a rollback, harmlessly: the copy stays fenced until it is done again.
+-- Target, after make_ready, and only with the source shut: this outlives a rollback, until the next try redoes it.
 CREATE FUNCTION shardwright.set_sequences(positions jsonb) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     PERFORM setval((p ->> 0)::regclass, (p ->> 1)::bigint, (p ->> 2)::boolean) FROM jsonb_array_elements(positions) p;
@@ -134,40 +135,57 @@ BEGIN
     RETURN CASE WHEN shardwright.confirmed('1s') THEN token END;
 END $$;
 
+-- Target. Must not be committed before the source has given out the token. False if it is too late.
+CREATE FUNCTION shardwright.open_bucket(bucket integer, at_epoch bigint, proof uuid) RETURNS boolean
+LANGUAGE plpgsql AS $$
+DECLARE
+    via text;
+    grants jsonb;
+    stream text;
+BEGIN
+    UPDATE shardwright.buckets b SET state = 'active', peer = NULL FROM shardwright.handovers h
+    WHERE b.id = open_bucket.bucket AND b.state = 'ready' AND b.epoch = at_epoch AND h.bucket = b.id AND h.token = proof
+    RETURNING b.link, h.details -> 'grants' INTO via, grants;
+    IF NOT FOUND THEN
+        RETURN false;
+    END IF;
+    PERFORM shardwright.unfence(grants);
+    -- A link that is being closed may have lost its publication, and needs no way back.
+    SELECT shardwright.stream_name(l.id, l.origin) INTO stream FROM shardwright.links l
+    WHERE l.id = via AND l.state = 'streaming' FOR SHARE;
+    IF FOUND THEN
+        EXECUTE format('ALTER PUBLICATION %I ADD TABLES IN SCHEMA %I', stream, shardwright.schema_name(bucket));
+    END IF;
+    RETURN true;
+END $$;
+
+-- Target, as the last act before the activation commits.
+CREATE FUNCTION shardwright.record_flip(bucket integer) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    flip jsonb := (SELECT h.details FROM shardwright.handovers h WHERE h.bucket = record_flip.bucket);
+    pause_ms numeric := round(1000 * extract(epoch FROM clock_timestamp() - (flip ->> 'shut_at')::timestamptz), 1);
+    message text := format('Moved bucket %s from %s to %s: %s, verified, paused %s ms',
+        bucket, flip ->> 'source', flip ->> 'target', flip ->> 'size', round(pause_ms));
+    facts jsonb := flip - '{move, grants, size, shut_at}'::text[] || jsonb_build_object('bucket', bucket, 'pause_ms', pause_ms);
+BEGIN
+    INSERT INTO shardwright.journal (move, reason, message, details) VALUES (flip ->> 'move', 'BucketMoved', message, facts);
+END $$;
+
 -- Target, for anyone with the token. True if this call activated the bucket; false if it was too late to.
 CREATE FUNCTION shardwright.activate(bucket integer, at_epoch bigint, proof uuid) RETURNS boolean
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET session_replication_role = replica
 SET lock_timeout = '3s' AS $$
-DECLARE
-    flip record;
-    pause_ms numeric;
 BEGIN
     -- Looking first keeps a late or mistaken caller from queueing at the gate of a bucket in use.
-    FOR second_look IN 0..1 LOOP
-        SELECT b.link, b.peer, h.details INTO flip
-        FROM shardwright.buckets b JOIN shardwright.handovers h ON h.bucket = b.id
-        WHERE b.id = activate.bucket AND b.state = 'ready' AND b.epoch = at_epoch AND h.token = proof;
-        IF NOT FOUND THEN
-            RETURN false;
-        END IF;
-        PERFORM pg_advisory_xact_lock(shardwright.gate(), bucket);
-    END LOOP;
-    UPDATE shardwright.buckets b SET state = 'active', peer = NULL WHERE b.id = activate.bucket;
-    PERFORM shardwright.unfence(flip.details -> 'grants');
-    -- A link that is being closed may have lost its publication, and needs no way back.
-    PERFORM FROM shardwright.links l WHERE l.id = flip.link AND l.state = 'streaming' FOR SHARE;
-    IF FOUND THEN
-        EXECUTE format('ALTER PUBLICATION %I ADD TABLES IN SCHEMA %I',
-            (SELECT shardwright.stream_name(l.id, l.origin) FROM shardwright.links l WHERE l.id = flip.link),
-            shardwright.schema_name(bucket));
+    PERFORM FROM shardwright.buckets b JOIN shardwright.handovers h ON h.bucket = b.id
+    WHERE b.id = activate.bucket AND b.state = 'ready' AND b.epoch = at_epoch AND h.token = proof;
+    IF NOT FOUND THEN
+        RETURN false;
     END IF;
-    pause_ms := round(1000 * extract(epoch FROM clock_timestamp() - (flip.details ->> 'shut_at')::timestamptz), 1);
-    INSERT INTO shardwright.journal (move, reason, message, details)
-    SELECT flip.details ->> 'move', 'BucketMoved',
-        format('Moved bucket %s from %s to %s: %s, verified, paused %s ms',
-            activate.bucket, flip.peer, i.shard, flip.details ->> 'size', round(pause_ms)),
-        jsonb_build_object('bucket', activate.bucket, 'source', flip.peer, 'target', i.shard,
-            'epoch', at_epoch, 'bytes', flip.details -> 'bytes', 'pause_ms', pause_ms)
-    FROM shardwright.identity i;
+    PERFORM pg_advisory_xact_lock(shardwright.gate(), bucket);
+    IF NOT shardwright.open_bucket(bucket, at_epoch, proof) THEN
+        RETURN false;
+    END IF;
+    PERFORM shardwright.record_flip(bucket);
     RETURN true;
 END $$;

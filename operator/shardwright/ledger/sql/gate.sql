@@ -13,22 +13,24 @@ DECLARE
     home text := shardwright.schema_name(bucket);
     unused text := pg_catalog.pg_advisory_xact_lock_shared(shardwright.gate(), bucket);
     state text;
+    peer text;
+    epoch bigint;
+    host text;
+    port integer;
 BEGIN
     -- The row is the snapshot's view, which may predate the wait above; the privilege is the present one.
-    SELECT b.state INTO state FROM shardwright.buckets b WHERE b.id = bucket;
+    SELECT b.state, b.peer, b.epoch INTO state, peer, epoch FROM shardwright.buckets b WHERE b.id = bucket;
     IF state = 'active' AND NOT pg_catalog.pg_is_in_recovery()
         AND pg_catalog.has_schema_privilege(pg_catalog.to_regnamespace(home)::oid, 'USAGE') THEN
         unused := pg_catalog.set_config('search_path', home || ', public', true);
         RETURN;
     END IF;
+    SELECT s.host, s.port INTO host, port FROM shardwright.shards s WHERE s.name = peer;
     RAISE EXCEPTION 'MOVED: bucket % is not served here', bucket USING
         ERRCODE = 'SW001',
         HINT = 'Nothing has run. Read the map again and go to the bucket''s owner.',
-        DETAIL = coalesce((
-            SELECT json_build_object('shard', s.name, 'host', s.host, 'port', s.port, 'epoch', b.epoch)
-            FROM shardwright.buckets b JOIN shardwright.shards s ON s.name = b.peer
-            WHERE b.id = bucket AND b.state = 'retired'
-        )::text, '{}');
+        DETAIL = CASE WHEN state = 'retired' AND host IS NOT NULL
+            THEN json_build_object('shard', peer, 'host', host, 'port', port, 'epoch', epoch)::text ELSE '{}' END;
 END $$;
 
 -- This shard's part of the map, in one snapshot.
