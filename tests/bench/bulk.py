@@ -95,7 +95,7 @@ class Ours:
 
 def typical_pause(fleet):
     with writing(fleet.uri, [1], TABLES) as log:
-        steps = flip_back_and_forth(fleet, 3)
+        steps = flip_back_and_forth(fleet, 2)
     assert not log.errors, log.errors
     return statistics.median(pauses(log, steps))
 

@@ -19,6 +19,8 @@ _FILL = """INSERT INTO t{} (tenant_id, created_at, reference, amount, note)
     SELECT (%(keys)s::bigint[])[1 + n %% cardinality(%(keys)s::bigint[])], now() - n * interval '1s',
         md5(n::text)::uuid, n %% 100000 / 100.0, repeat(md5(n::text), 4)
     FROM generate_series(1, %(rows)s) n"""
+_INDEXES = """SELECT indexrelid::regclass::text, pg_get_indexdef(indexrelid) FROM pg_index
+    WHERE indrelid = %s::regclass AND NOT indisprimary"""
 
 
 def shop(make_fleet, tables, shards=2, buckets=1, owners=1, **options):
@@ -44,7 +46,12 @@ def fill(fleet, tables, megabytes, keys=1000):
         table, bucket, its_keys = task
         with fleet.connect(layout[bucket], "postgres") as conn:
             conn.execute(f"SET search_path = bucket_{bucket:04d}; SET synchronous_commit = off")
+            indexes = conn.execute(_INDEXES, [f"t{table}"]).fetchall()
+            for name, _ in indexes:  # building them afterwards only makes the set-up quicker
+                conn.execute(f"DROP INDEX {name}")
             conn.execute(_FILL.format(table), {"keys": its_keys, "rows": round(rows_per_key * len(its_keys))})
+            for _, definition in indexes:
+                conn.execute(definition)
 
     by_bucket = keys_by_bucket(fleet, keys).items()
     with ThreadPoolExecutor(2) as pool:

@@ -165,6 +165,10 @@ def build_indexes(sessions: Sessions, link: Link, blueprint: Blueprint, tables: 
         for statement in statements:
             build(worker, [statement])
 
+    if len(blueprint.indexes) >= sessions.limits.workers:
+        # With every worker busy, the server's own helpers would only split the sort memory, and spill.
+        for conn in sessions.target.workers:
+            conn.execute("SET max_parallel_maintenance_workers = 0")
     sessions.spread(build_each, blueprint.indexes)
     build(0, blueprint.after_indexes)
     partitioned = """SELECT c.oid::regclass::text FROM shardwright.buckets b, shardwright.relations(b.id) c
