@@ -1,8 +1,8 @@
 """Verifying one bucket's copy, and making it the owner.
 
 The order keeps one owner whatever dies: the target is durably `ready` before the source retires, and opens
-only once that retirement is durable, which anyone but this mover must prove with a token. Until that commit the source merely
-holds locks, which its own timeouts take away from a mover that stops.
+only once that retirement is durable, which anyone but this mover must prove with a token. Until that
+commit the source merely holds locks, which its own timeouts take away from a mover that stops.
 """
 
 import uuid
