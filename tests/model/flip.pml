@@ -14,6 +14,8 @@
  *   Cancelling, pausing, a blocked step and a restarted server can only stop an attempt, as any attempt may.
  * - The lease, ending earlier attempts' sessions, and the checksum are left out, so nothing here rests on them.
  * - A closer starts on any link at any time. It also stands for a mover that closes a link to copy again.
+ * - The code writes each side's changes early, uncommitted and under row locks. Here they happen at their commits,
+ *   which lets more come between.
  * - Sequences, DDL and the contents of tables are not modelled.
  *
  * What is assumed
