@@ -7,7 +7,7 @@ import psycopg
 from shardwright.move.errors import MoveError
 from tests.postgres.faults.movers import Mover
 from tests.support.proxy import Proxy
-from tests.support.resharding import Operator, assert_tidy, close_way_back, links, move, order
+from tests.support.resharding import Operator, assert_tidy, close_way_back, links, move, moves, order
 from tests.support.traffic import SCHEMA, Traffic
 from tests.support.wait import until
 
@@ -170,6 +170,9 @@ def run_case(fleet, direction, step, fault, sabotage=None):
         kind, *side = fault.split(":")
         getattr(case, kind)(*side)
         case.mover.release().wait()
+        if moves(fleet):  # a failover took back the word "done", and the operator would run the Job again
+            assert not moves(fleet)[0].remaining
+            case.start_mover().release().wait()
         traffic.wait_for_progress()
         tidy_up(fleet)
         traffic.wait_for_progress()
