@@ -61,14 +61,13 @@ async def steer(
             run.findings.chores.append(
                 Note("Retrying", f"{_describe(action)} failed, and will be tried again: {describe(error)}")
             )
-    for ledger in survey.ledgers.values():
-        for move in ledger.moves.values():
-            if move.state == "open" and len(move.remaining) == 1 and move.failed_copies >= MOST_FAILED_COPIES:
-                run.findings.stall(
-                    "MoveFailing",
-                    f"Copying bucket {move.remaining[0]} from {move.source} to {move.target} has failed "
-                    f"{move.failed_copies} times, and is still being tried. The warning Events say why.",
-                )
+    for move in survey.open_moves:
+        if len(move.remaining) == 1 and move.failed_copies >= MOST_FAILED_COPIES:
+            run.findings.stall(
+                "MoveFailing",
+                f"Copying bucket {move.remaining[0]} from {move.source} to {move.target} has failed "
+                f"{move.failed_copies} times, and is still being tried. The warning Events say why.",
+            )
     return due
 
 

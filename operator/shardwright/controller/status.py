@@ -162,8 +162,7 @@ def _degraded(cluster: ShardedCluster, shards: Sequence[ShardStatus]) -> Verdict
 
 
 def open_moves(survey: Survey | None) -> list[Move]:
-    ledgers = survey.ledgers.values() if survey else ()
-    return [move for ledger in ledgers for move in ledger.moves.values() if move.state == "open"]
+    return survey.open_moves if survey else []
 
 
 def _resharding(cluster: ShardedCluster, findings: Findings) -> list[Note]:

@@ -13,7 +13,7 @@ from shardwright.ledger.directory import map_of
 from shardwright.ledger.errors import LedgerError
 from shardwright.ledger.founding import has_unopened_buckets, is_founded
 from shardwright.ledger.install import has_database
-from shardwright.ledger.state import Ledger, read_ledger
+from shardwright.ledger.state import Ledger, Move, read_ledger
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,10 @@ class Survey:
     @property
     def map(self) -> ShardMap | None:
         return map_of(self.ledgers.values()) if self.ledgers else None
+
+    @property
+    def open_moves(self) -> list[Move]:
+        return [m for ledger in self.ledgers.values() for m in ledger.moves.values() if m.state == "open"]
 
     @property
     def unread(self) -> set[str]:

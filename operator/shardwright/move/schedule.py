@@ -40,9 +40,7 @@ def schedule(survey: Survey, policy: Policy) -> Schedule:
     shard_map = survey.map
     if shard_map is None:
         return Schedule(None, [], 0, [], None)
-    moves = [
-        move for ledger in survey.ledgers.values() for move in ledger.moves.values() if move.state == "open"
-    ]
+    moves = survey.open_moves
     links: dict[str, list[LinkEnd]] = defaultdict(list)
     for ledger in survey.ledgers.values():
         for end in ledger.links.values():
